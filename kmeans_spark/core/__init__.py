@@ -1,0 +1,1 @@
+"""The clustering arithmetic. Nothing here knows of Spark, Arrow or files."""

@@ -1,0 +1,118 @@
+"""An engine runs a task on every block and merges the results. This one uses threads."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, reduce
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Block
+
+
+class Mergeable(Protocol):
+    def merge(self, other: Self) -> Self: ...
+
+
+Result = TypeVar("Result", bound=Mergeable)
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Shard(Protocol):
+    """One block where it lives, with room for what it remembers between passes."""
+
+    @property
+    def raw(self) -> Any:
+        """The rows as they were loaded."""
+
+    @property
+    def block(self) -> Block:
+        """The rows as encoded for clustering."""
+
+    def memory(self, run: str, dtype: np.dtype[Any]) -> AbstractContextManager[tuple[Array, bool]]:
+        """A record to update, and whether it is as this run last left it."""
+
+
+class Engine(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def encode(self, encoding: Callable[[Any], Block]) -> None:
+        """Set how loaded rows become blocks."""
+
+    def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
+        """One pass. `nbytes` is about the size of a result, where that can be large."""
+
+
+def thread_count() -> int:
+    """The cores this process may use, or fewer where OMP_NUM_THREADS says so, as joblib does."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores or 1, int(limit))) if limit.isdigit() else cores or 1
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="kmeans-spark")
+
+
+def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """Map in order, holding only a few items and results at a time."""
+    threads = thread_count()
+    if threads == 1 or (isinstance(items, Sequence) and len(items) == 1):
+        yield from map(function, items)
+        return
+    pool = _pool(threads, os.getpid())
+    pending: deque[Future[Value]] = deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) > 2 * threads:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def merged(results: Iterable[Result]) -> Result:
+    return reduce(lambda a, b: a.merge(b), results)
+
+
+class LocalShard:
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+        self.block: Block = raw
+        self._run = ""
+        self._memory: Array = np.empty(0)
+
+    @contextmanager
+    def memory(self, run: str, dtype: np.dtype[Any]) -> Iterator[tuple[Array, bool]]:
+        intact, self._run = self._run == run, ""
+        if self._memory.dtype != dtype:
+            self._memory = np.empty((), dtype)
+        yield self._memory, intact
+        self._run = run
+
+
+class LocalEngine:
+    """Holds the rows in this process. They are blocks already, unless `encode` is called."""
+
+    name = "local"
+
+    def __init__(self, loaded: Iterable[Any]) -> None:
+        self.shards = [LocalShard(raw) for raw in loaded]
+
+    def encode(self, encoding: Callable[[Any], Block]) -> None:
+        blocks = in_threads(lambda shard: encoding(shard.raw), self.shards)
+        for shard, block in zip(self.shards, blocks, strict=True):
+            shard.block = block
+
+    def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
+        if len(self.shards) == 1:
+            return task(self.shards[0])
+        return merged(in_threads(task, self.shards))

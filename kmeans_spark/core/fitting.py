@@ -1,0 +1,208 @@
+"""A whole fit: sample, seed or search, run the loop, choose k, and number the clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from kmeans_spark.core import numbering
+from kmeans_spark.core.bisecting import Node, bisect
+from kmeans_spark.core.block import Array, Block, Centers
+from kmeans_spark.core.choosing import WEAK_SILHOUETTE, Scores, looks_like_noise, pick
+from kmeans_spark.core.loop import Limits, Run, Step, iterate
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.passes import Problem
+from kmeans_spark.core.sampling import Sample, draw_sample
+from kmeans_spark.core.scores import Silhouette, calinski_harabasz, silhouette_rows
+from kmeans_spark.core.search import Search
+from kmeans_spark.core.seeding import plus_plus, random_rows
+
+ROWS_PER_CENTER = 200  # sampled: enough to place a center within a tenth of its cluster's spread
+FEWEST_SAMPLED = 30_000  # tables up to this size are their own sample
+SAMPLE_BYTES = 32 << 20  # the sample's bound, unless that leaves under three rows per center
+SWEEP_EFFORT = 0.25  # of a full search, for each candidate k
+
+Seeding = Callable[[Block, Objective, int, np.random.Generator], Centers]
+SEEDINGS: dict[str, Seeding] = {"random": random_rows, "k-means++": plus_plus}
+
+
+@dataclass(frozen=True)
+class Plan:
+    ks: range
+    init: str = "auto"  # or a key of SEEDINGS
+    given: Centers | None = None  # start here, and keep these numbers
+    earlier: Centers | None = None  # number the clusters after these
+    bisecting: bool = False
+    smallest_split: float = 0.0  # a weight, or under 1 a share of all the weight
+    n_init: int = 1
+    limits: Limits = field(default_factory=Limits)
+    seed: int = 0
+    fit_rows: int | None = None
+    scored: bool = True
+
+
+@dataclass(frozen=True)
+class Fitted:
+    run: Run
+    tree: Node | None = None
+    leaf_numbers: Array | None = None  # the cluster that each of the tree's leaves became
+    scores: Scores | None = None
+    sweep: tuple[Scores, ...] = ()
+    weak: bool = False  # the data shows no clear structure
+
+
+class Observer:
+    """Hears of a fit's progress. Runs over all the rows are numbered in their fixed order."""
+
+    def stage(self, text: str) -> None:
+        """The fit moves on to something new."""
+
+    def step(self, run: int, history: Sequence[Step], centers: Centers) -> None:
+        """A run has assigned the rows to `centers`."""
+
+    def recall(self, run: int) -> tuple[Sequence[Step], Centers] | None:
+        """The last `step` of this run in an interrupted fit, if there was one."""
+        return None
+
+
+class Fitting:
+    def __init__(self, problem: Problem, plan: Plan, observer: Observer) -> None:
+        self.whole, self.plan, self.observer = problem, plan, observer
+        self.objective, self._runs = problem.objective, 0
+
+    def fit(self) -> Fitted:
+        plan = self.plan
+        if len(plan.ks) > 1:
+            fitted = self._sweep()
+        elif plan.given is not None:
+            fitted = Fitted(self._run(plan.given))
+        else:
+            fitted = self._fit(self._starts(plan.ks[0], 1.0))
+        if plan.given is None:
+            fitted = self._numbered(fitted)
+        if self.problem is not self.whole:
+            [totals] = self.whole.measure([fitted.run.centers])
+            fitted = replace(fitted, run=replace(fitted.run, totals=totals))
+        return self._scored(fitted) if plan.scored else fitted
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The rows that the loop runs on: all, or those that `fit_rows` allows."""
+        size, k = self.plan.fit_rows, self.plan.ks[-1]
+        if not size or size >= self.whole.rows:
+            return self.whole
+        self.observer.stage(f"Drawing {size:,} rows to fit on")
+        return draw_sample(self.whole, size, self.plan.seed, min(k, 256)).problem(self.whole, k)
+
+    @cached_property
+    def sample(self) -> Sample:
+        problem, k = self.problem, self.plan.ks[-1]
+        affordable = SAMPLE_BYTES * problem.rows // max(problem.nbytes, 1)
+        size = max(min(max(ROWS_PER_CENTER * k, FEWEST_SAMPLED), affordable), 3 * k)
+        self.observer.stage("Looking for good starting centers")
+        return draw_sample(problem, size, self.plan.seed, min(k, 256))
+
+    @cached_property
+    def silhouette(self) -> Silhouette:
+        size = silhouette_rows(self.whole.nbytes / self.whole.rows)
+        held = self.__dict__.get("sample")  # where there is one, it saves two passes
+        source = held.problem(self.whole, 1) if held and self.whole.rows > size else self.problem
+        return Silhouette(self.objective, draw_sample(source, size, self.plan.seed + 1))
+
+    def _starts(self, k: int, effort: float) -> list[tuple[Centers, Node | None]]:
+        plan, block, starts = self.plan, self.sample.block, []
+        for attempt in range(plan.n_init):
+            rng, tree = np.random.default_rng([plan.seed % 2**64, k, attempt]), None
+            if plan.bisecting:
+                smallest = plan.smallest_split * (
+                    block.weights.sum() if plan.smallest_split < 1 else 1
+                )
+                tree = bisect(self.problem, block, k, rng, smallest)
+                centers = np.concatenate([leaf.center for leaf in tree.leaves()])
+            elif plan.init in SEEDINGS:
+                centers = SEEDINGS[plan.init](block, self.objective, k, rng)
+            else:
+                centers = Search(self.problem, block, k, rng).best(effort).centers
+            starts.append((centers, tree))
+        return starts
+
+    def _fit(self, starts: list[tuple[Centers, Node | None]], on: Problem | None = None) -> Fitted:
+        """The best of several starts, run on all the rows unless `on` names a sample of them."""
+        best: Fitted | None = None
+        for centers, tree in starts:
+            run = iterate(on, centers, self.plan.limits) if on else self._run(centers)
+            best = Fitted(run, tree) if best is None or run.beats(best.run) else best
+        assert best is not None
+        return best
+
+    def _run(self, centers: Centers, history: Sequence[Step] = ()) -> Run:
+        number, self._runs = self._runs, self._runs + 1
+        if saved := self.observer.recall(number):
+            history, centers = saved[0][:-1], saved[1]
+        return iterate(
+            self.problem, centers, self.plan.limits, partial(self.observer.step, number), history
+        )
+
+    def _sweep(self) -> Fitted:
+        """Fit each k on the sample, measure all in one pass, and run the best on all the rows."""
+        block = self.sample.block
+        ks = [k for k in self.plan.ks if k <= len(block)] or [len(block)]
+        effort = 1.0 if self.sample.complete else SWEEP_EFFORT
+        fits = []
+        for k in ks:
+            self.observer.stage(f"Trying k = {k}")
+            fits.append(self._fit(self._starts(k, effort), self.sample.problem(self.problem, k)))
+        measured = self.problem.measure([fit.run.centers for fit in fits])
+        fits = [
+            replace(f, run=replace(f.run, totals=t)) for f, t in zip(fits, measured, strict=True)
+        ]
+        self._never_rise(fits)
+        best = pick(self.objective, [self._scores(fit.run) for fit in fits])
+        fits[best] = replace(fits[best], run=self._run(fits[best].run.centers))
+        self._never_rise(fits)
+        return replace(fits[best], sweep=tuple(self._scores(fit.run) for fit in fits))
+
+    def _never_rise(self, fits: list[Fitted]) -> None:
+        """Refit any k that costs more than k - 1, from the centers of k - 1 plus one."""
+        for at in range(1, len(fits)):
+            fewer = fits[at - 1].run
+            if fewer.beats(fits[at].run):
+                rng = np.random.default_rng([self.plan.seed % 2**64, at])
+                search = Search(self.problem, self.sample.block, len(fewer.centers), rng)
+                fits[at] = Fitted(self._run(search.breathe_in(fewer, 1)))
+
+    def _numbered(self, fitted: Fitted) -> Fitted:
+        run, earlier = fitted.run, self.plan.earlier
+        if earlier is None:
+            order = numbering.by_size(run.centers, run.totals[0])
+        else:
+            order = numbering.matching(self.objective.metric, run.centers, run.totals[0], earlier)
+        run = replace(run, centers=run.centers[order], totals=run.totals[:, order])
+        if run.tied and (order != np.arange(len(order))).any():
+            # Tied rows go to the lowest number, so they may have moved. Redo the last assignment.
+            before = run.history[:-1] if run.ending == "no label changed" else run.history
+            run = self._run(run.centers, [step._replace(centers_checksum=0) for step in before])
+        return replace(fitted, run=run, leaf_numbers=np.argsort(order))
+
+    def _scores(self, run: Run) -> Scores:
+        variance = (
+            calinski_harabasz(run.centers, run.totals) if self.objective.variance_based else None
+        )
+        cost = run.cost * self.objective.cost_unit
+        return Scores(len(run.centers), cost, self.silhouette.of(run.centers), variance)
+
+    def _scored(self, fitted: Fitted) -> Fitted:
+        scores, weak = self._scores(fitted.run), False
+        if scores.silhouette is not None and scores.cost:
+            sample, centers = self.silhouette.sample, fitted.run.centers
+            weak = scores.silhouette < WEAK_SILHOUETTE or (
+                bool(fitted.sweep)
+                and looks_like_noise(self.whole, sample, centers, scores.silhouette)
+            )
+        sweep = fitted.sweep
+        if self.problem is self.whole:
+            sweep = tuple(scores if tried.k == scores.k else tried for tried in sweep)
+        return replace(fitted, scores=scores, sweep=sweep, weak=weak)

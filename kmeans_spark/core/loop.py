@@ -1,0 +1,112 @@
+"""The fit loop: assign each row to its nearest center, move the centers, and repeat."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from kmeans_spark.core.block import Array, Centers
+from kmeans_spark.core.passes import Passes, Problem
+
+Ending = Literal["no label changed", "tol", "cycle", "max_iter"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_iter: int = 300
+    tol: float = 0.0  # stop once no center moves further than this
+    min_gain: float = 0.0  # stop once an iteration lowers the cost by less than this share
+
+
+class Step(NamedTuple):
+    """One iteration's assignment."""
+
+    cost: float
+    changed: int
+    seconds: float
+    labels_checksum: int
+    centers_checksum: int
+
+
+@dataclass(frozen=True)
+class Run:
+    centers: Centers
+    totals: Array  # (3, k): rows, weight and cost of each cluster at these centers
+    history: tuple[Step, ...]
+    ending: Ending
+    tied: int = 0  # rows equally near two centers
+
+    @property
+    def cost(self) -> float:
+        return float(self.totals[2].sum())
+
+    @property
+    def converged(self) -> bool:
+        return self.ending in ("no label changed", "tol")
+
+    def beats(self, other: Run, margin: float = 1e-12) -> bool:
+        """The default margin keeps rounding from choosing between equal results."""
+        return self.cost < other.cost * (1 - margin)
+
+
+# Hears of each iteration: the history so far, and the centers of its last step.
+Watcher = Callable[[Sequence[Step], Centers], None]
+
+
+def iterate(
+    problem: Problem,
+    centers: Centers,
+    limits: Limits,
+    watch: Watcher | None = None,
+    earlier: Sequence[Step] = (),
+) -> Run:
+    """Run from `centers` to a fixed point or a limit. `earlier` holds the steps before a resume."""
+    passes, history = Passes(problem, centers), list(earlier)
+    ending: Ending | None = None
+    began = time.perf_counter()
+    while True:
+        spent = ending is not None or len(history) >= limits.max_iter
+        centers = passes.assign(centers, measure=spent)
+        statistic, now = passes.statistic, time.perf_counter()
+        step = Step(
+            passes.cost, statistic.changed, now - began, statistic.checksum, _checksum(centers)
+        )
+        began = now
+        if history and _same(step, history[-1]):
+            step, ending = step._replace(changed=0), "no label changed"
+        elif any(step.centers_checksum == before.centers_checksum for before in history):
+            ending = "cycle"
+        elif limits.min_gain and history and step.cost > history[-1].cost * (1 - limits.min_gain):
+            ending = "tol"
+        if not spent:  # otherwise this pass only describes the final centers
+            history.append(step)
+            if watch:
+                watch(history, centers)
+        if spent or ending:
+            return Run(
+                centers, passes.totals(), tuple(history), ending or "max_iter", statistic.tied
+            )
+        before, centers = centers, passes.update()
+        if limits.tol and _furthest_move(problem, before, centers) <= limits.tol:
+            ending = "tol"
+
+
+def _same(step: Step, last: Step) -> bool:
+    """Equal centers give equal labels, which settles it where rows come in a new order each pass."""
+    return (
+        step.labels_checksum == last.labels_checksum
+        or step.centers_checksum == last.centers_checksum
+    )
+
+
+def _checksum(centers: Centers) -> int:
+    data = centers.tobytes()
+    return zlib.crc32(data) << 32 | zlib.adler32(data)
+
+
+def _furthest_move(problem: Problem, before: Centers, after: Centers) -> float:
+    objective = problem.objective
+    return float(objective.distances(objective.metric.moves(before, after)).max())

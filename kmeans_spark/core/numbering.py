@@ -1,0 +1,31 @@
+"""Which cluster gets which number. Each function returns the present positions in their new order."""
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Centers
+from kmeans_spark.core.metric import Metric
+
+
+def by_size(centers: Centers, sizes: Array) -> Array:
+    """By falling size, then by center."""
+    order = np.argsort(-sizes, kind="stable")
+    for equal in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
+        if len(equal) > 1:
+            equal[:] = sorted(equal, key=lambda cluster: centers[cluster].tolist())
+    return order
+
+
+def matching(metric: Metric, centers: Centers, sizes: Array, earlier: Centers) -> Array:
+    """Each cluster takes the number of the earlier center that optimal assignment pairs it with.
+
+    Those without a partner, or whose partner's number is k or more, take the free numbers by size.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    k = len(centers)
+    clusters, numbers = linear_sum_assignment(metric.table(metric.as_block(centers), earlier))
+    order = np.full(k, -1)
+    order[numbers[numbers < k]] = clusters[numbers < k]
+    ranked = by_size(centers, sizes)
+    order[order < 0] = ranked[~np.isin(ranked, order)]
+    return order

@@ -1,0 +1,138 @@
+"""Centers laid out for the float32 screen: sixteen to a panel, with near ones in the same group."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Centers, frozen
+from kmeans_spark.core.compiling import kernel
+from kmeans_spark.core.lanes import LANES
+from kmeans_spark.core.metric import Metric, category_cost
+
+MOST_GROUPS = 32  # beyond this, reading a row's bounds costs more than they save
+FREE_BOUND_BYTES = 128 << 20  # bounds may take this much, or half the data's size if that is more
+FAR = 1e30  # centers are clipped here, so that a difference can overflow but never be NaN
+ROUNDING = 2.0**-21  # eight float32 roundings: a safe relative error for any one step
+
+
+class Panels(NamedTuple):
+    """One set of centers in a layout. A slot is a lane of a panel; spare slots hold no center."""
+
+    numbers: Array  # (panels, d, LANES) float32: (center - origin) x scale
+    categories: Array  # (panels, codes + 1, LANES) float32: the cost of each code; unseen first
+    start: Array  # (slots,) float32: 0, or infinity in a spare slot
+    slop: Array  # (slots,) float32: how far rounding can shift a length measured near this center
+    center_in: Array  # (slots,) int32: the center's number, or -1
+    group_of: Array  # (k,) int32
+    edges: Array  # (groups + 1,) the first panel of each group
+    origin: Array  # (d,)
+    scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What stays fixed through a run, so that bounds kept per group stay meaningful."""
+
+    center_in: Array
+    group_of: Array
+    edges: Array
+    origin: Array
+    scale: float
+
+    @staticmethod
+    def of(metric: Metric, centers: Centers, groups: int = 1) -> Layout:
+        k, width = len(centers), centers.shape[1] - metric.categorical
+        panels = -(-k // LANES)
+        numbers = centers[:, :width]
+        # Medians, so that one far center does not blunt the screen for all the others.
+        origin = np.partition(numbers, k // 2, axis=0)[k // 2].copy()
+        sizes = np.sort(np.abs(numbers - origin).max(axis=1, initial=0.0))
+        typical = max(sizes[k // 2] or sizes[-1], metric.gamma**0.5 if metric.categorical else 0)
+        edges = np.arange(groups + 1) * panels // groups
+        center_in = np.full(panels * LANES, -1, np.int32)
+        center_in[:k] = _neighbors_together(numbers, np.arange(k), edges * LANES)
+        group_of = np.empty(k, np.int32)
+        group_of[center_in[:k]] = np.repeat(np.arange(groups), np.diff(edges) * LANES)[:k]
+        return Layout(center_in, group_of, edges, origin, 1 / max(float(typical) or 1.0, 1e-150))
+
+    @property
+    def groups(self) -> int:
+        return len(self.edges) - 1
+
+    def arrange(self, metric: Metric, centers: Centers) -> Panels:
+        slots = len(self.center_in)
+        codes = len(metric.scores) + 1 if metric.categorical else 0
+        panels = Panels(
+            aligned((slots // LANES, len(self.origin), LANES)),
+            aligned((slots // LANES, codes, LANES)),
+            np.empty(slots, np.float32),
+            np.empty(slots, np.float32),
+            np.array(self.center_in),
+            np.array(self.group_of),
+            np.array(self.edges),
+            np.array(self.origin),
+            self.scale,
+        )
+        _fill(frozen(centers), metric.terms, frozen(metric.offsets), panels)
+        return panels
+
+
+def aligned(shape: tuple[int, ...]) -> Array:
+    """Float32 zeros that start on a cache line; a vector across two lines loads at half speed."""
+    size = 1
+    for length in shape:
+        size *= length
+    memory = np.zeros(size + LANES, np.float32)
+    skip = -memory.ctypes.data // 4 % LANES if size > 4096 else 0  # small ones are not worth it
+    return memory[skip : skip + size].reshape(shape)
+
+
+def group_count(k: int, width: int, rows: int, nbytes: int) -> int:
+    """How many lower bounds to keep per row. More skip more work, and take longer to read."""
+    panels = -(-k // LANES)
+    affordable = max(nbytes // 2, FREE_BOUND_BYTES) // (4 * max(rows, 1))
+    return max(1, min(max(width // 4, panels // 2), panels, MOST_GROUPS, affordable))
+
+
+def _neighbors_together(numbers: Array, members: Array, edges: Array) -> Array:
+    """Order the centers by cutting them again and again across their longest direction."""
+    if len(edges) <= 2 or not numbers.shape[1]:
+        return members
+    points = numbers[members] - numbers[members].mean(axis=0)
+    direction = points[np.argmax(np.abs(points).sum(axis=1))]
+    members = members[np.argsort((points * direction).sum(axis=1), kind="stable")]
+    half = len(edges) // 2
+    cut = edges[half] - edges[0]
+    return np.concatenate(
+        [
+            _neighbors_together(numbers, members[:cut], edges[: half + 1]),
+            _neighbors_together(numbers, members[cut:], edges[half:]),
+        ]
+    )
+
+
+@kernel
+def _fill(centers: Array, terms: Any, offsets: Array, panels: Any) -> None:
+    squared, gamma, scores = terms
+    width, unit = len(panels.origin), gamma * panels.scale**2
+    for slot in range(len(panels.center_in)):
+        center, panel, lane = panels.center_in[slot], slot // LANES, slot % LANES
+        panels.start[slot] = 0.0 if center >= 0 else np.inf
+        panels.slop[slot] = np.inf
+        if center < 0:
+            continue
+        size = 0.0
+        for column in range(width):
+            value = (centers[center, column] - panels.origin[column]) * panels.scale
+            size += value * value if squared else abs(value)
+            panels.numbers[panel, column, lane] = min(max(value, -FAR), FAR)
+        # The constant covers differences whose squares underflow.
+        panels.slop[slot] = ROUNDING * (np.sqrt(size) if squared else size) + 1e-17
+        for column in range(len(offsets) - 1):
+            own = int(centers[center, width + column])
+            panels.categories[panel, 0, lane] = unit
+            for code in range(offsets[column], offsets[column + 1]):
+                panels.categories[panel, code + 1, lane] = unit * category_cost(code, own, scores)

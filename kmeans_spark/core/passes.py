@@ -1,0 +1,197 @@
+"""The passes of one run over the data: assigning rows, refilling empty clusters, moving centers."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Block, Centers
+from kmeans_spark.core.engine import Engine, Shard
+from kmeans_spark.core.objectives import Objective, Statistic
+from kmeans_spark.core.panels import Layout, group_count
+from kmeans_spark.core.quantiles import Windows
+from kmeans_spark.core.screen import Screen
+from kmeans_spark.core.tally import Tally
+from kmeans_spark.core.tracker import memory_type, track
+
+REMEASURE = 1e-4  # a cost derived from sums is measured afresh once it falls to this share
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows to cluster, and by what."""
+
+    engine: Engine
+    objective: Objective
+    rows: int
+    nbytes: int  # of all blocks
+
+    def measure(self, candidates: Sequence[Centers]) -> list[Array]:
+        """Rows, weight and cost per cluster, shape (3, k), for several sets of centers in one pass."""
+        screens = [Screen.of(self.objective.metric, centers) for centers in candidates]
+        return self.engine.run(partial(_measure, screens), "measure the clusters").arrays
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Arrays that merge by addition."""
+
+    arrays: list[Any]
+
+    def merge(self, other: Sums) -> Sums:
+        return Sums([a + b for a, b in zip(self.arrays, other.arrays, strict=True)])
+
+
+@dataclass(frozen=True)
+class Furthest:
+    """The distinct rows of highest cost, in order; equal costs go by hash."""
+
+    block: Block
+    costs: Array
+    count: int
+
+    @staticmethod
+    def among(block: Block, costs: Array, count: int) -> Furthest:
+        hashes, first = np.unique(block.hashes(), return_index=True)
+        order = first[np.lexsort((hashes, -costs[first]))[:count]]
+        return Furthest(block.take(order), costs[order], count)
+
+    def merge(self, other: Furthest) -> Furthest:
+        costs = np.concatenate([self.costs, other.costs])
+        return Furthest.among(Block.join([self.block, other.block]), costs, self.count)
+
+
+class Passes:
+    """Assigns the rows to one set of centers after another, each pass building on the last."""
+
+    def __init__(self, problem: Problem, centers: Centers) -> None:
+        self.problem, self.objective = problem, problem.objective
+        self._start(centers)
+
+    def _start(self, centers: Centers) -> None:
+        groups = group_count(*centers.shape, self.problem.rows, self.problem.nbytes)
+        self._layout = Layout.of(self.objective.metric, centers, groups)
+        self._run = uuid.uuid4().hex
+        self._previous: Centers | None = None
+        self._anchor: tuple[float, Array] | None = None
+        self._count = 0
+
+    def assign(self, centers: Centers, measure: bool = False) -> Centers:
+        """Label every row. Returns the centers, with any that drew no row moved or dropped."""
+        self._assign(centers, measure)
+        while not (members := self.statistic.tally.members).all():
+            empty = np.flatnonzero(members == 0)
+            find = partial(_furthest, self.objective, centers, members > 1, len(empty))
+            spare = self._rescan(find).block.as_centers()
+            if len(spare):
+                centers = centers.copy()
+                centers[empty[: len(spare)]] = spare
+            else:  # there are fewer distinct rows than centers
+                centers = centers[members > 0]
+                self._start(centers)
+            self._assign(centers, measure)
+        return centers
+
+    def update(self) -> Centers:
+        return self.objective.update(self.statistic, self._windows, self._rescan)
+
+    def totals(self) -> Array:
+        """Rows, weight and cost per cluster at the last assignment. Shape (3, k)."""
+        if self.statistic.totals is not None:
+            return self.statistic.totals
+        return self._rescan(partial(_totals, self._screen)).arrays[0]
+
+    def _assign(self, centers: Centers, measure: bool) -> None:
+        objective = self.objective
+        measure = measure or self._anchor is None or not objective.sums_give_cost
+        self._screen = Screen(objective.metric, centers, self._layout)
+        self._windows = objective.windows(centers, self._previous, self.problem.rows)
+        self._previous = centers
+        self._count += 1
+        nbytes = 2 * centers.nbytes + 16 * len(centers) * len(objective.metric.scores)
+        self.statistic = self.problem.engine.run(
+            partial(_summarize, self._run, self._screen, self._windows, measure),
+            f"assign rows to {len(centers)} centers, pass {self._count}",
+            nbytes + (self._windows.nbytes if self._windows else 0),
+        )
+        self.cost = self._cost(centers)
+
+    def _cost(self, centers: Centers) -> float:
+        """The measured cost, or else the last measured cost plus the change that the sums show.
+
+        Around any fixed origin o, rows of weight W and mean m cost
+        sum(w |x - o|^2) + W (|c - m|^2 - |m - o|^2) at center c, and the first term never changes.
+        """
+        totals, tally = self.statistic.totals, self.statistic.tally
+        if totals is not None and not self.objective.sums_give_cost:
+            return float(totals[2].sum())
+        offsets = centers - self._layout.origin
+        gaps = tally.means(centers.shape[1]) - centers
+        varying = -tally.weights() * np.einsum("ij,ij->i", offsets, offsets + 2 * gaps)
+        if totals is not None:
+            self._anchor = float(totals[2].sum()), varying
+        assert self._anchor is not None
+        measured, then = self._anchor
+        cost = max(measured + float((varying - then).sum()), 0.0)
+        if cost < REMEASURE * measured:
+            cost = float(self.totals()[2].sum())
+            self._anchor = cost, varying
+        return cost
+
+    def _rescan(self, function: Callable[[Block, Array], Any], nbytes: int = 0) -> Any:
+        task = partial(_with_labels, self._run, self._screen, function)
+        return self.problem.engine.run(
+            task, f"look again at the rows of pass {self._count}", nbytes
+        )
+
+
+def checksum(shard: Shard) -> Sums:
+    return Sums([shard.block.checksum()])
+
+
+def _summarize(
+    run: str, screen: Screen, windows: Windows | None, measure: bool, shard: Shard
+) -> Statistic:
+    block = shard.block
+    with shard.memory(run, memory_type(block, screen)) as (memory, intact):
+        tracked = track(block, screen, memory, intact)
+        return Statistic(
+            Tally(tracked.tally.sums.copy(), tracked.tally.members.copy()),
+            tracked.changed,
+            tracked.checksum,
+            tracked.tied,
+            screen.metric.totals(block, screen.centers, tracked.labels) if measure else None,
+            windows.sketch(block, tracked.labels) if windows else None,
+        )
+
+
+def _with_labels(
+    run: str, screen: Screen, function: Callable[[Block, Array], Any], shard: Shard
+) -> Any:
+    block = shard.block
+    with shard.memory(run, memory_type(block, screen)) as (memory, intact):
+        return function(block, track(block, screen, memory, intact).labels)
+
+
+def _totals(screen: Screen, block: Block, labels: Array) -> Sums:
+    return Sums([screen.metric.totals(block, screen.centers, labels)])
+
+
+def _measure(screens: Sequence[Screen], shard: Shard) -> Sums:
+    block = shard.block
+    return Sums([_totals(screen, block, screen.labels(block)).arrays[0] for screen in screens])
+
+
+def _furthest(
+    objective: Objective, centers: Centers, can_give: Array, count: int, block: Block, labels: Array
+) -> Furthest:
+    costs = objective.metric.costs(block, centers, labels)
+    costs[~can_give[labels] | (block.row_weights() == 0)] = 0
+    distinct = np.unique(costs[costs > objective.negligible])
+    rows = np.flatnonzero(costs >= distinct[-count:].min(initial=np.inf))
+    return Furthest.among(block.take(rows), costs[rows], count)

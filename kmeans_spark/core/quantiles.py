@@ -1,0 +1,197 @@
+"""Exact weighted quantiles per cluster and column, from sketches of fixed size.
+
+A sketch is a histogram over a window, with one more bin on each side. Every bin knows its least
+and greatest value, so the bin that holds the quantile is the next, much narrower window, and a bin
+of equal values ends the search. Once few values remain in the windows they are fetched and sorted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Block, frozen, weight_of
+from kmeans_spark.core.compiling import kernel
+
+SKETCH_BINS = 1 << 19  # 16 MB in all, unless there are so many windows that each gets the fewest
+FEWEST_BINS, MOST_BINS = 4, 64  # more than this and a sketch falls out of the processor's cache
+MOST_FETCHED = 1 << 19  # values that the driver will sort
+EVEN = 1e-11  # weights within this share of each other are equal, whatever order summed them
+WEIGHT, COUNT, LEAST, GREATEST = range(4)
+
+# Runs a function of a block and its labels over all blocks, and merges the results.
+Rescan = Callable[[Callable[[Block, Array], Any], int], Any]
+
+
+@dataclass(frozen=True)
+class Sketch:
+    bins: Array  # (k, d, bins + 2, 4)
+
+    def merge(self, other: Sketch) -> Sketch:
+        bins = self.bins + other.bins
+        np.minimum(self.bins[..., LEAST], other.bins[..., LEAST], out=bins[..., LEAST])
+        np.maximum(self.bins[..., GREATEST], other.bins[..., GREATEST], out=bins[..., GREATEST])
+        return Sketch(bins)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    values: Array  # (n, 3): window, value, weight
+
+    def merge(self, other: Fetched) -> Fetched:
+        return Fetched(np.concatenate([self.values, other.values]))
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A range of values per cluster and column. One whose low end is above its high end is shut."""
+
+    low: Array  # (k, d)
+    high: Array
+    bins: int
+    holding: int = 0  # how many values lie in them, once that is known
+
+    @staticmethod
+    def around(values: Array, reach: Array | float, rows: int) -> Windows:
+        useful = min(rows // (4 * len(values)), SKETCH_BINS // values.size, MOST_BINS)
+        return Windows(values - reach, values + reach, max(useful, FEWEST_BINS))
+
+    @property
+    def nbytes(self) -> int:
+        return self.low.size * (self.bins + 2) * 32
+
+    def _ends(self) -> tuple[Array, Array, Array]:
+        return frozen(self.low), frozen(self.high), (self.low <= self.high).any(axis=1)
+
+    def sketch(self, block: Block, labels: Array) -> Sketch:
+        bins = np.empty((*self.low.shape, self.bins + 2, 4))
+        bins[:] = 0, 0, np.inf, -np.inf
+        density = self.bins / np.maximum(self.high - self.low, 1e-300)
+        places = np.empty(self.low.shape[1], np.uint32)
+        _sketch(block.numbers, block.weights, frozen(labels), self._ends(), density, places, bins)
+        return Sketch(bins)
+
+    def fetch(self, block: Block, labels: Array) -> Fetched:
+        values = np.empty((self.holding, 3))
+        count = _fetch(block.numbers, block.weights, frozen(labels), self._ends(), values)
+        return Fetched(values[:count].copy())
+
+
+def quantiles(windows: Windows, sketch: Sketch, rescan: Rescan, share: float = 0.5) -> Array:
+    """Shape (k, d); NaN where there is no value. On an even split, the mean of both sides."""
+    found = np.full(windows.low.shape, np.nan)
+    # Sorting a value costs about as much as sketching 256.
+    few = min(max(sketch.bins[..., COUNT].sum() // 256, 2048), MOST_FETCHED)
+    while True:
+        low, high, wanted = windows.low.copy(), windows.high.copy(), np.empty((*found.shape, 2))
+        holding = _narrow(frozen(sketch.bins), share, low, high, wanted, found)
+        windows = Windows(low, high, windows.bins, holding)
+        if holding <= few:
+            break
+        sketch = rescan(windows.sketch, windows.nbytes)
+    if holding:
+        values = rescan(windows.fetch, 0).values
+        values = values[np.lexsort((values[:, 1], values[:, 0]))]
+        _pick(values, wanted.reshape(-1, 2), found.reshape(-1))
+    return found
+
+
+@kernel
+def _sketch(
+    numbers: Array,
+    weights: Array,
+    labels: Array,
+    ends: Any,
+    density: Array,
+    places: Array,
+    bins: Array,
+) -> None:
+    low, high, searching = ends
+    last = bins.shape[2] - 2
+    for row in range(len(labels)):
+        label, weight = np.uint32(labels[row]), weight_of(weights, row)
+        if weight == 0 or not searching[label]:
+            continue
+        for column in range(len(places)):
+            value = numbers[row, column]
+            place = (value - low[label, column]) * density[label, column] + 1
+            place = place if place < last else last
+            place = place if value >= low[label, column] else 0.0
+            places[column] = np.int32(last + 1 if value > high[label, column] else place)
+        for column in range(len(places)):
+            value, cell = np.float64(numbers[row, column]), bins[label, column, places[column]]
+            if np.isfinite(value):
+                cell[WEIGHT] += weight
+                cell[COUNT] += 1
+                cell[LEAST] = min(cell[LEAST], value)
+                cell[GREATEST] = max(cell[GREATEST], value)
+
+
+@kernel
+def _narrow(bins: Array, share: float, low: Array, high: Array, wanted: Array, found: Array) -> int:
+    """Shut or narrow each open window. `wanted` gets the weight to pass within it, and a margin."""
+    holding = 0
+    for label in range(bins.shape[0]):
+        for column in range(bins.shape[1]):
+            if low[label, column] > high[label, column]:
+                continue
+            low[label, column], high[label, column] = 1.0, 0.0
+            cells, total = bins[label, column], 0.0
+            for at in range(len(cells)):
+                total += cells[at, WEIGHT]
+            if total == 0:
+                continue
+            rest, margin, at = share * total, EVEN * total, 0
+            while cells[at, WEIGHT] < rest - margin or cells[at, COUNT] == 0:
+                rest -= cells[at, WEIGHT]
+                at += 1
+            if cells[at, WEIGHT] <= rest + margin:
+                above = at + 1
+                while cells[above, COUNT] == 0:
+                    above += 1
+                found[label, column] = (cells[at, GREATEST] + cells[above, LEAST]) / 2
+            elif cells[at, LEAST] == cells[at, GREATEST]:
+                found[label, column] = cells[at, LEAST]
+            else:
+                low[label, column], high[label, column] = cells[at, LEAST], cells[at, GREATEST]
+                wanted[label, column, 0], wanted[label, column, 1] = rest, margin
+                holding += int(cells[at, COUNT])
+    return holding
+
+
+@kernel
+def _fetch(numbers: Array, weights: Array, labels: Array, ends: Any, values: Array) -> int:
+    low, high, searching = ends
+    count, width = 0, numbers.shape[1]
+    for row in range(len(labels)):
+        label, weight = np.uint32(labels[row]), weight_of(weights, row)
+        if weight == 0 or not searching[label]:
+            continue
+        inside = 0
+        for column in range(width):
+            value = numbers[row, column]
+            inside += (low[label, column] <= value) & (value <= high[label, column])
+        for column in range(width if inside else 0):
+            value = numbers[row, column]
+            if (low[label, column] <= value) & (value <= high[label, column]) and count < len(
+                values
+            ):
+                values[count, 0], values[count, 1] = label * width + column, value
+                values[count, 2] = weight
+                count += 1
+    return count
+
+
+@kernel
+def _pick(values: Array, wanted: Array, found: Array) -> None:
+    for at in range(len(values)):
+        window = int(values[at, 0])
+        wanted[window, 0] -= values[at, 2]
+        rest, margin = wanted[window, 0], wanted[window, 1]
+        final = at + 1 == len(values) or values[at + 1, 0] != window
+        if np.isnan(found[window]) and (rest <= margin or final):
+            even = rest >= -margin and not final
+            found[window] = (values[at, 1] + values[at + 1, 1]) / 2 if even else values[at, 1]

@@ -1,0 +1,196 @@
+"""A bounded, weighted sample that depends only on the rows and the seed.
+
+Each row's random number is a hash of its content, so partitioning and order do not matter. This is
+priority sampling: keep the rows with the highest importance / random number, and divide each
+weight by the row's chance of being kept. A first draw goes by weight. A second mends its two blind
+spots: small far clusters, by drawing in proportion to cost, and rows with very many copies, which
+share one random number and so are taken or left together.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Block
+from kmeans_spark.core.engine import LocalEngine, Shard
+from kmeans_spark.core.passes import Problem
+from kmeans_spark.core.screen import Screen
+from kmeans_spark.core.seeding import spread_out
+
+BUCKETS = (
+    1 << 16
+)  # per table of the count-min sketch; it finds rows above 1 in 16,000 of the weight
+TABLES = 3
+CROWDED = 4  # a bucket of this many times the mean weight holds a row with many copies
+PART_CELLS = 1 << 20  # row x center x column steps that make a second thread worth its hand-over
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct rows of positive weight, in hash order. Their weights stand for all the rows."""
+
+    block: Block
+    copies: Array  # how many rows of the table had these values
+    complete: bool  # whether these are all the distinct rows
+
+    def problem(self, whole: Problem, k: int) -> Problem:
+        return in_process(whole, self.block, k)
+
+
+def in_process(whole: Problem, block: Block, k: int) -> Problem:
+    """The same objective on rows that the driver holds. The split ignores the number of threads."""
+    width = block.numbers.shape[1] + block.codes.shape[1]
+    parts = 2 if len(block) * k * (width + 16) > 32 * PART_CELLS else 1
+    parts *= 1 + block.nbytes // (64 << 20)
+    return Problem(LocalEngine(block.split(parts)), whole.objective, len(block), block.nbytes)
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """The rows of highest priority. Copies are kept once, and counted."""
+
+    block: Block
+    keys: Array
+    priorities: Array
+    copies: Array
+    size: int
+    buckets: Array | None = None
+
+    def trimmed(self) -> _Draw:
+        """One more row than `size` is kept: its priority is the threshold for the others."""
+        _, first, inverse = np.unique(self.keys, return_index=True, return_inverse=True)
+        kept = np.argsort(-self.priorities[first])[: self.size + 1]
+        rows, copies = first[kept], np.bincount(inverse, self.copies, len(first))[kept]
+        return _Draw(
+            self.block.take(rows),
+            self.keys[rows],
+            self.priorities[rows],
+            copies,
+            self.size,
+            self.buckets,
+        )
+
+    def merge(self, other: _Draw) -> _Draw:
+        return _Draw(
+            Block.join([self.block, other.block]),
+            np.concatenate([self.keys, other.keys]),
+            np.concatenate([self.priorities, other.priorities]),
+            np.concatenate([self.copies, other.copies]),
+            self.size,
+            None if self.buckets is None else self.buckets + other.buckets,
+        ).trimmed()
+
+    @property
+    def threshold(self) -> float:
+        return float(self.priorities[self.size]) if len(self.keys) > self.size else 0.0
+
+
+@dataclass(frozen=True)
+class _Importance:
+    """How much each row matters to one draw."""
+
+    seed: int
+    crowds: Array | None = None  # (TABLES, BUCKETS): a bucket's weight if it is crowded, else 0
+    screen: Screen | None = None
+    mean_cost: float = 0.0
+
+    def of(self, block: Block) -> Array:
+        weights = block.row_weights()
+        if self.crowds is not None:
+            buckets = _buckets(block.keys(self.seed - 1))  # as the first draw filled them
+            crowd = np.minimum.reduce(
+                [table[at] for table, at in zip(self.crowds, buckets, strict=True)]
+            )
+            weights = np.where(weights > 0, np.maximum(weights, crowd), 0)
+        if self.screen is None:
+            return weights
+        costs = self.screen.metric.costs(block, self.screen.centers, self.screen.labels(block))
+        return weights * (costs + self.mean_cost)
+
+
+def draw_sample(problem: Problem, size: int, seed: int, k: int = 0) -> Sample:
+    """At most `size` distinct rows. With `k`, rows far from k rough centers are favored."""
+    row_bytes = problem.nbytes // problem.rows + 32
+
+    def draw(importance: _Importance, count: int, sketch: bool) -> _Draw:
+        task = partial(_draw, importance, count, sketch)
+        return problem.engine.run(task, "draw a sample", count * row_bytes + (8 * TABLES * BUCKETS))
+
+    if problem.rows <= size:
+        return _distinct(draw(_Importance(2 * seed), size, False), 1.0, complete=True)
+    by_weight = _Importance(2 * seed)
+    first = draw(by_weight, size // 2, True)
+    if not first.threshold:
+        return _distinct(first, 1.0, complete=True)
+    assert first.buckets is not None
+    by_cost = _Importance(2 * seed + 1, _crowds(first.buckets))
+    if k:
+        rough = _distinct(
+            first, np.minimum(by_weight.of(first.block) / first.threshold, 1), False
+        ).block
+        metric = problem.objective.metric
+        centers, costs = spread_out(rough, problem.objective, k, np.random.default_rng(seed))
+        mean_cost = float(np.average(costs, weights=rough.weights))
+        by_cost = replace(by_cost, screen=Screen.of(metric, centers), mean_cost=mean_cost or 1e-300)
+    second = draw(by_cost, size - size // 2, False)
+    kept = [_head(first), _head(second)]
+    _, once = np.unique(np.concatenate([part.block.keys(0) for part in kept]), return_index=True)
+    block = Block.join([part.block for part in kept]).take(once)
+    copies = np.concatenate([part.copies for part in kept])[once]
+    a, b = (
+        np.minimum(importance.of(block) / part.threshold, 1) if part.threshold else 1.0
+        for importance, part in ((by_weight, first), (by_cost, second))
+    )
+    return _distinct(replace(first, block=block, copies=copies), a + b - a * b, complete=False)
+
+
+def _head(draw: _Draw) -> _Draw:
+    return replace(draw, block=draw.block.take(slice(draw.size)), copies=draw.copies[: draw.size])
+
+
+def _distinct(draw: _Draw, chance: Array | float, complete: bool) -> Sample:
+    """Join rows that differ only in weight, and scale the weights up to the whole table."""
+    _, first, inverse = np.unique(draw.block.hashes(), return_index=True, return_inverse=True)
+    weights = np.bincount(inverse, draw.block.row_weights() * draw.copies / chance)
+    return Sample(
+        draw.block.take(first).weighted(weights), np.bincount(inverse, draw.copies), complete
+    )
+
+
+def _buckets(keys: Array) -> list[Array]:
+    return [keys.view(np.uint16)[table::4] for table in range(TABLES)]
+
+
+def _crowds(buckets: Array) -> Array:
+    """Rounded to powers of two, so that the order in which weights were summed cannot matter."""
+    coarse = buckets.astype(np.float32)
+    crowded = coarse > np.float32(CROWDED * buckets.mean())
+    return np.where(crowded, np.ldexp(0.5, np.frexp(coarse)[1]), 0)
+
+
+def _draw(importance: _Importance, size: int, sketch: bool, shard: Shard) -> _Draw:
+    block = shard.block
+    keys = block.keys(importance.seed)
+    priorities = importance.of(block) * 2.0**53 / ((keys >> np.uint64(11)).view(np.int64) + 1)
+    rows = np.flatnonzero(priorities >= _cutoff(priorities, size + 1))
+    buckets = None
+    if sketch:
+        weights = block.weights if block.weights.size else None
+        buckets = np.array([np.bincount(at, weights, BUCKETS) for at in _buckets(keys)], np.float64)
+    return _Draw(
+        block.take(rows), keys[rows], priorities[rows], np.ones(len(rows)), size, buckets
+    ).trimmed()
+
+
+def _cutoff(priorities: Array, count: int) -> float:
+    """A positive priority that at least `count` distinct ones reach, if that many are positive."""
+    taken = count + count // 4
+    while taken < len(priorities):
+        top = np.partition(priorities, -taken)[-taken:]
+        if top[0] > 0 and len(np.unique(top)) >= count:
+            return float(top[0])
+        taken *= 4
+    return 5e-324

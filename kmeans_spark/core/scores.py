@@ -1,0 +1,77 @@
+"""Scores of a clustering: how separated the clusters are, and how well they match known labels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Centers
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.sampling import Sample
+from kmeans_spark.core.screen import Screen
+
+SILHOUETTE_STEPS = 1e8  # pair x column steps to spend: about a twentieth of a second
+FEWEST_ROWS, MOST_ROWS = 1000, 2000  # the standard error is then 0.01 or less
+EMPTY_SHARE = 1e-4  # stands in for a share of zero in the stability index, whose log needs one
+
+
+def silhouette_rows(row_bytes: float) -> int:
+    return int(np.clip((SILHOUETTE_STEPS / max(row_bytes / 8, 1)) ** 0.5, FEWEST_ROWS, MOST_ROWS))
+
+
+class Silhouette:
+    """The mean silhouette of a sample, in the objective's own distance."""
+
+    def __init__(self, objective: Objective, sample: Sample) -> None:
+        self.objective, self.sample = objective, sample
+        self.distances = objective.distances(objective.metric.pairs(sample.block))
+
+    def of(self, centers: Centers) -> float | None:
+        weights = self.sample.block.weights
+        labels = Screen.of(self.objective.metric, centers).labels(self.sample.block)
+        present, labels = np.unique(labels, return_inverse=True)
+        if len(present) < 2:
+            return None
+        rows = np.arange(len(labels))
+        membership = np.zeros((len(labels), len(present)))
+        membership[rows, labels] = weights
+        sums, totals = self.distances @ membership, membership.sum(axis=0)
+        others = totals[labels] - weights / self.sample.copies  # a row is not its own neighbor
+        alone = others <= 1e-12 * totals[labels]
+        within = sums[rows, labels] / np.where(alone, 1, others)
+        sums[rows, labels] = np.inf
+        between = (sums / totals).min(axis=1)
+        scores = (between - within) / np.maximum(np.maximum(between, within), 1e-300)
+        return float(np.average(np.where(alone, 0, scores), weights=weights))
+
+
+def calinski_harabasz(centers: Centers, totals: Array) -> float | None:
+    """The spread between the centers over the spread within clusters, per degree of freedom."""
+    sizes, weights, costs = totals
+    k, rows = len(centers), sizes.sum()
+    if k < 2 or rows <= k or not costs.sum():
+        return None
+    offsets = centers - np.average(centers, axis=0, weights=weights)
+    return float(weights @ (offsets**2).sum(axis=1) / (k - 1) / (costs.sum() / (rows - k)))
+
+
+def purity(clusters: Array, labels: Array, counts: Array) -> float:
+    """The share of rows that have their cluster's commonest label, from a cross-table's cells."""
+    commonest = np.zeros(clusters.max() + 1)
+    np.maximum.at(commonest, clusters, counts)
+    return float(commonest.sum() / counts.sum())
+
+
+def adjusted_rand_index(clusters: Array, labels: Array, counts: Array) -> float:
+    def pairs(sizes: Array) -> float:
+        return float((sizes * (sizes - 1.0)).sum() / 2)
+
+    by_cluster, by_label = pairs(np.bincount(clusters, counts)), pairs(np.bincount(labels, counts))
+    expected = by_cluster * by_label / max(pairs(counts.sum(keepdims=True)), 1)
+    room = (by_cluster + by_label) / 2 - expected
+    return (pairs(counts) - expected) / room if room else 1.0
+
+
+def stability_index(before: Array, after: Array) -> float:
+    """The population stability index of two sets of cluster sizes."""
+    a, b = (np.maximum(sizes / sizes.sum(), EMPTY_SHARE) for sizes in (before, after))
+    return float(((b - a) * np.log(b / a)).sum())

@@ -1,0 +1,101 @@
+"""Local search for a better optimum, on rows that the driver holds, for any objective.
+
+It follows breathing k-means (Fritzke, 2020): add centers where the cost is highest, settle, remove
+as many of those that would be missed least, and settle again. The breaths get shallower as they
+stop paying.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Block, Centers
+from kmeans_spark.core.loop import Limits, Run, iterate
+from kmeans_spark.core.passes import Problem
+from kmeans_spark.core.sampling import in_process
+from kmeans_spark.core.screen import Screen
+from kmeans_spark.core.seeding import by_weight, spread_out
+
+ROUGH = Limits(max_iter=8, min_gain=3e-3)  # enough to see which centers are needed
+SETTLED = Limits(max_iter=40, min_gain=1e-4)  # enough to compare two results
+FINAL = Limits(max_iter=100)
+WORTHWHILE = 1e-4  # a smaller gain is kept, but counts as a miss
+# Bounds one search, in row x center x column steps summed over its breaths: a second or two.
+EFFORT = 8e9
+FEWEST_BREATHS, MOST_BREATHS = 3, 60  # per unit of the objective's patience
+RESTART_EFFORT = 2e7  # per unit of patience beyond the first, spent on starting again
+
+
+class Search:
+    def __init__(self, whole: Problem, block: Block, k: int, rng: np.random.Generator) -> None:
+        self.block, self.k, self.rng = block, k, rng
+        self.problem, self.objective = in_process(whole, block, k), whole.objective
+        # The cost of one breath. The constants stand for per-row and per-center overheads.
+        stored = block.nbytes / len(block) / 8 if block.sparse else 0
+        width = block.numbers.shape[1] + block.codes.shape[1]
+        self.work = (k + 16) * (len(block) * ((4 * stored or width) + 8) + 100 * width) + 2e5
+
+    def best(self, effort: float = 1.0) -> Run:
+        """Seed and improve; objectives with many local optima start several times if it is cheap."""
+        patience = self.objective.patience
+        starts = 1 + int(min((patience - 1) * RESTART_EFFORT / self.work, patience - 1) * effort)
+        best: Run | None = None
+        for _ in range(starts):
+            run = self.improve(spread_out(self.block, self.objective, self.k, self.rng)[0], effort)
+            best = run if best is None or run.beats(best) else best
+        assert best is not None
+        return best
+
+    def improve(self, centers: Centers, effort: float = 1.0) -> Run:
+        best = iterate(self.problem, centers, SETTLED)
+        k, patience = len(best.centers), self.objective.patience
+        depth = min(max(k // 8, 4), k, len(self.block) - k) if k > 1 else 0
+        breaths = int(np.clip(effort * EFFORT / self.work, FEWEST_BREATHS, MOST_BREATHS * patience))
+        current, misses = best, 0
+        for _ in range(breaths):
+            if not depth or not best.cost:
+                break
+            grown = iterate(self.problem, self.breathe_in(current, depth), ROUGH)
+            current = iterate(self.problem, self.breathe_out(grown.centers, k), SETTLED)
+            misses += not current.beats(best, WORTHWHILE)
+            best = current if current.beats(best) else best
+            if misses >= patience * effort:
+                depth, misses, current = depth * 3 // 4, 0, best
+        return (
+            iterate(self.problem, best.centers, FINAL)
+            if best.ending != "no label changed"
+            else best
+        )
+
+    def breathe_in(self, run: Run, count: int) -> Centers:
+        """Add a row from each of the costliest clusters, drawn by its cost."""
+        labels = Screen.of(self.objective.metric, run.centers).labels(self.block)
+        costs = self.objective.metric.costs(self.block, run.centers, labels) * self.block.weights
+        # A little noise in the ranking keeps a failed breath from being repeated.
+        ranking = np.argsort(-run.totals[2] * self.rng.uniform(0.8, 1.2, len(run.centers)))
+        rows = []
+        for cluster in ranking[:count]:
+            members = np.flatnonzero(labels == cluster)
+            rows.extend(members[by_weight(costs[members], 1, self.rng)])
+        return np.concatenate([run.centers, self.block.take(np.array(rows, np.intp)).as_centers()])
+
+    def breathe_out(self, centers: Centers, k: int) -> Centers:
+        """Keep k centers. A removed center's nearest neighbor stays, as it takes over its rows."""
+        metric = self.objective.metric
+        kept, needed = np.ones(len(centers), bool), np.zeros(len(centers), bool)
+        order, excess = np.argsort(self._usefulness(centers), kind="stable"), len(centers) - k
+        for center in order:
+            if excess <= 0:
+                break
+            if not needed[center]:
+                kept[center], excess = False, excess - 1
+                gaps = metric.table(metric.as_block(centers[center : center + 1]), centers)[0]
+                needed[np.argmin(np.where(kept, gaps, np.inf))] = True
+        return centers[kept]
+
+    def _usefulness(self, centers: Centers) -> Array:
+        """How much the cost would rise without each center."""
+        metric = self.objective.metric
+        labels, second = Screen.of(metric, centers).nearest(self.block)
+        rise = (second**2 if metric.squared else second) - metric.costs(self.block, centers, labels)
+        return np.bincount(labels, rise * self.block.weights, len(centers))

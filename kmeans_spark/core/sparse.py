@@ -1,0 +1,109 @@
+"""Squared Euclidean costs of sparse rows, in time proportional to their stored values."""
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Centers, Matrix, csr_parts, frozen
+from kmeans_spark.core.compiling import inlined, kernel
+
+# |x|^2 - 2 x.c + |c|^2 loses digits when the cost is far below the norms. Under this share of
+# them, the cost is computed again by direct differences, which keeps ten digits or more.
+CANCELLED = 1e-5
+TABLE_CELLS = 1 << 20  # costs held at once while looking for the nearest centers
+
+
+def _norms(centers: Centers) -> Array:
+    return np.einsum("ij,ij->i", centers, centers)
+
+
+def costs(numbers: Matrix, centers: Centers, labels: Array) -> Array:
+    out = np.empty(numbers.shape[0])
+    _costs(csr_parts(numbers), frozen(centers), _norms(centers), frozen(labels, np.int32), out)
+    return out
+
+
+def table(numbers: Matrix, centers: Centers) -> Array:
+    out = np.empty((numbers.shape[0], len(centers)))
+    _table(csr_parts(numbers), 0, frozen(centers), frozen(centers.T), _norms(centers), out)
+    return out
+
+
+def pairs(numbers: Matrix) -> Array:
+    products = (numbers @ numbers.T).toarray()
+    norms = products.diagonal()
+    return np.maximum(norms[:, None] + norms - 2 * products, 0)
+
+
+def nearest(numbers: Matrix, centers: Centers) -> tuple[Array, Array, int]:
+    """Each row's nearest center, its distance to the second nearest, and how many rows are tied."""
+    rows = numbers.shape[0]
+    labels, second = np.empty(rows, np.int32), np.empty(rows)
+    parts, by_column, norms = csr_parts(numbers), frozen(centers.T), _norms(centers)
+    step, tied = max(1, TABLE_CELLS // len(centers)), 0
+    for start in range(0, rows, step):
+        out = np.empty((min(step, rows - start), len(centers)))
+        _table(parts, start, frozen(centers), by_column, norms, out)
+        tied += _two_least(out, labels[start:], second[start:])
+    return labels, np.sqrt(second), tied
+
+
+@inlined
+def _checked(cost: float, norms: float, csr: tuple, row: int, center: Array) -> float:
+    if cost >= CANCELLED * norms:
+        return cost
+    values, columns, starts = csr
+    at, total = starts[row], 0.0
+    for column in range(len(center)):
+        gap = center[column]
+        if at < starts[row + 1] and columns[at] == column:
+            gap -= values[at]
+            at += 1
+        total += gap * gap
+    return total
+
+
+@kernel
+def _costs(csr: tuple, centers: Array, norms: Array, labels: Array, out: Array) -> None:
+    values, columns, starts = csr
+    for row in range(len(out)):
+        center, own, product = centers[labels[row]], 0.0, 0.0
+        for at in range(starts[row], starts[row + 1]):
+            own += values[at] * values[at]
+            product += values[at] * center[columns[at]]
+        both = own + norms[labels[row]]
+        out[row] = _checked(both - 2 * product, both, csr, row, center)
+
+
+@kernel
+def _table(
+    csr: tuple, first: int, centers: Array, by_column: Array, norms: Array, out: Array
+) -> None:
+    values, columns, starts = csr
+    for row in range(first, first + len(out)):
+        products, own = out[row - first], 0.0
+        for center in range(len(products)):
+            products[center] = 0.0
+        for at in range(starts[row], starts[row + 1]):
+            value, across = values[at], by_column[columns[at]]
+            own += value * value
+            for center in range(len(products)):
+                products[center] += value * across[center]
+        for center in range(len(products)):
+            both = own + norms[center]
+            products[center] = _checked(
+                both - 2 * products[center], both, csr, row, centers[center]
+            )
+
+
+@kernel
+def _two_least(table: Array, labels: Array, second: Array) -> int:
+    tied = 0
+    for row in range(len(table)):
+        label, best, runner_up = 0, np.inf, np.inf
+        for center in range(table.shape[1]):
+            cost = table[row, center]
+            runner_up = min(runner_up, max(best, cost))
+            label = center if cost < best else label
+            best = min(best, cost)
+        labels[row], second[row] = label, runner_up
+        tied += best == runner_up
+    return tied

@@ -1,0 +1,148 @@
+"""Per-cluster sums that do not depend on the order of the rows.
+
+Each sum is a pair of floats, the rounded sum and what rounding lost, which together hold about
+106 bits. Rounded back to one float, the result is the same for any partitioning, and a row can be
+taken out again without leaving a trace, so only rows that change cluster need be touched.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Block, csr_parts, frozen, mix, weight_of
+from kmeans_spark.core.compiling import inlined, kernel
+from kmeans_spark.core.lanes import fma
+
+
+@dataclass(frozen=True)
+class Tally:
+    sums: Array  # (k, 2, d + codes + 1): weighted numbers, the weight of each code, the weight
+    members: Array  # (k,) int64: rows of positive weight
+
+    def merge(self, other: Tally) -> Tally:
+        return Tally(add_pairs(self.sums, other.sums), self.members + other.members)
+
+    def counters(self, width: int) -> Array:
+        """The weight of each category in each cluster. Shape (k, codes)."""
+        return self.sums[:, 0, width:-1] + self.sums[:, 1, width:-1]
+
+    def weights(self) -> Array:
+        return self.sums[:, 0, -1] + self.sums[:, 1, -1]
+
+    def means(self, width: int) -> Array:
+        """Shape (k, width). Copies of one row have exactly that row as their mean."""
+        means = np.empty((len(self.sums), width))
+        _means(frozen(self.sums), means)
+        return means
+
+    def move(self, block: Block, rows: Array, new: Array, labels: Array) -> tuple[int, int]:
+        """Give `rows` their `new` labels, in `labels` (where -1 is none yet) and in the sums.
+
+        Returns how many changed, and the change to a checksum of all the block's labels.
+        """
+        old = np.empty(len(rows), np.int32)
+        changed, checksum = _relabel(rows, new, old, labels, block.weights, self.members)
+        moves = rows[:changed], old, new
+        if block.sparse:
+            _move_sparse(csr_parts(block.numbers), block.weights, moves, self.sums)
+        else:
+            _move_dense(block.numbers, block.codes, block.weights, moves, self.sums)
+        return changed, checksum
+
+
+def add_pairs(a: Array, b: Array) -> Array:
+    """Add two arrays of pairs, of shape (n, 2, m)."""
+    total = np.array(a)
+    _add_pairs(total, frozen(b))
+    return total
+
+
+@inlined
+def two_sum(a: float, b: float) -> tuple[float, float]:
+    """Knuth's error-free sum: the rounded result, and exactly what it lost."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@inlined
+def accumulate(high: Array, low: Array, at: Any, weight: float, value: float) -> None:
+    product = weight * value
+    high[at], lost = two_sum(high[at], product)
+    low[at] += lost + fma(weight, value, -product)
+
+
+@kernel
+def _add_pairs(total: Array, other: Array) -> None:
+    for i in range(total.shape[0]):
+        high, low, other_high, other_low = total[i, 0], total[i, 1], other[i, 0], other[i, 1]
+        for at in range(total.shape[2]):
+            high[at], lost = two_sum(high[at], other_high[at])
+            low[at] += lost + other_low[at]
+
+
+@kernel
+def _means(sums: Array, means: Array) -> None:
+    for cluster in range(len(means)):
+        weight, weight_low = two_sum(sums[cluster, 0, -1], sums[cluster, 1, -1])
+        for column in range(means.shape[1]):
+            high, low = two_sum(sums[cluster, 0, column], sums[cluster, 1, column])
+            guess = high / weight
+            remainder = fma(-guess, weight, high) + low - guess * weight_low
+            means[cluster, column] = guess + remainder / weight if weight > 0 else 0.0
+
+
+@kernel
+def _relabel(
+    rows: Array, new: Array, old: Array, labels: Array, weights: Array, members: Array
+) -> tuple[int, Any]:
+    """Store the new labels, and move the rows that changed to the front of `rows`, `new`, `old`."""
+    changed, checksum = 0, np.uint64(0)
+    for i in range(len(rows)):
+        row, at = np.uint32(rows[i]), np.uint64(changed)
+        rows[at], new[at], old[at] = row, new[i], labels[row]
+        changed += old[at] != new[at]
+    for i in range(changed):
+        row = np.uint32(rows[i])
+        labels[row] = new[i]
+        checksum += mix(np.uint64(row) + np.uint64(1)) * np.uint64(np.int64(new[i] - old[i]))
+        counted = weight_of(weights, row) > 0
+        members[np.uint32(new[i])] += counted
+        if old[i] >= 0:
+            members[np.uint32(old[i])] -= counted
+    return changed, checksum
+
+
+@kernel
+def _move_dense(numbers: Array, codes: Array, weights: Array, moves: Any, sums: Array) -> None:
+    rows, old, new = moves
+    width, last = numbers.shape[1], np.uint64(sums.shape[2] - 1)
+    for labels, sign in ((old, -1.0), (new, 1.0)):
+        for i in range(len(rows)):
+            if labels[i] < 0:
+                continue
+            row, label = np.uint32(rows[i]), np.uint32(labels[i])
+            high, low, weight = sums[label, 0], sums[label, 1], sign * weight_of(weights, row)
+            for column in range(width):
+                accumulate(high, low, column, weight, numbers[row, column])
+            for column in range(codes.shape[1]):
+                accumulate(high, low, np.uint64(width + codes[row, column]), weight, 1.0)
+            accumulate(high, low, last, weight, 1.0)
+
+
+@kernel
+def _move_sparse(csr: Any, weights: Array, moves: Any, sums: Array) -> None:
+    values, columns, starts = csr
+    rows, old, new = moves
+    for labels, sign in ((old, -1.0), (new, 1.0)):
+        for i in range(len(rows)):
+            if labels[i] < 0:
+                continue
+            row, high, low = rows[i], sums[labels[i], 0], sums[labels[i], 1]
+            weight = sign * weight_of(weights, row)
+            for at in range(starts[row], starts[row + 1]):
+                accumulate(high, low, columns[at], weight, values[at])
+            accumulate(high, low, len(high) - 1, weight, 1.0)
