@@ -1,0 +1,1 @@
+"""From Arrow batches to blocks: column roles, scaling and vocabularies."""

@@ -1,0 +1,192 @@
+"""The encoder: raw blocks to blocks, and centers back to the table's own units and names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeans_spark.core.block import Array, Block, Centers, Matrix, is_sparse
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.cells import CellFormat, place
+from kmeans_spark.features.reader import Column, RawBlock, Reader, spans
+
+SHOWN_DIGITS = (
+    14  # undoing the scaling leaves noise in the last digits: 3 would be 2.9999999999999996
+)
+
+
+@dataclass(frozen=True)
+class Category:
+    """A categorical column. Its values are in rising order; "" stands for null or empty."""
+
+    name: str
+    values: tuple[str, ...]
+    scores: tuple[float, ...] | None = None
+
+    @cached_property
+    def _arrow(self) -> pa.Array:
+        return pa.array(self.values, pa.string())
+
+    def positions(self, raw: RawBlock) -> Array:
+        """Each row's position in `values`, or -1."""
+        codes, vocabulary = raw.categories_of(self.name)
+        return pc.index_in(vocabulary, self._arrow).fill_null(-1).to_numpy()[codes]
+
+
+class Encoded(NamedTuple):
+    block: Block  # the usable rows
+    usable: Array | None  # which rows of the raw block those are; None for all
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    names: tuple[str, ...]  # all features, in the order in which they were given
+    numeric: tuple[Column, ...] = ()
+    categorical: tuple[Category, ...] = ()
+    missing: str = "error"  # or skip, or impute
+    fill: Array | None = None  # (d,) what a missing number becomes
+    scaling: str = "none"
+    shift: Array = field(default_factory=lambda: np.empty(0))  # (d,) scaled = (x - shift) / scale
+    scale: Array = field(default_factory=lambda: np.empty(0))
+    unit_rows: bool = False
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.numeric)
+
+    @cached_property
+    def offsets(self) -> Array:
+        return np.cumsum(
+            [0] + [len(category.values) for category in self.categorical], dtype=np.int64
+        )
+
+    def reader(self, cells: CellFormat | None = None, weight: str | None = None) -> Reader:
+        return Reader(
+            self.numeric, tuple(c.name for c in self.categorical), weight, cells or CellFormat()
+        )
+
+    def encode(self, raw: RawBlock) -> Encoded:
+        numbers, usable = raw.numbers_of(self.numeric), None
+        if not raw.complete:
+            numbers, usable = self._without_gaps(numbers, raw.first_row)
+        if self.scaling != "none":
+            numbers = _scaled(numbers, self.shift, self.scale)
+        if self.unit_rows:
+            numbers, usable = self._to_unit_length(numbers, usable, raw.first_row)
+        codes = np.empty((len(self.categorical), len(raw)), np.int32)
+        for at, category in enumerate(self.categorical):
+            positions = category.positions(raw)
+            codes[at] = np.where(positions < 0, -1, positions + self.offsets[at])
+        block = Block.of(numbers, codes.T, raw.weights)
+        if usable is None or usable.all():
+            return Encoded(block, None)
+        return Encoded(block.take(np.flatnonzero(usable)), usable)
+
+    def training_block(self, raw: RawBlock) -> Block:
+        block = self.encode(raw).block
+        if block.codes.min(initial=0) < 0:
+            raise InputError(CHANGED)
+        return block
+
+    def gaps(self, raw: RawBlock) -> Array:
+        """How many rows lack a number, per numeric column."""
+        if raw.complete:
+            return np.zeros(len(self.numeric), np.int64)
+        return np.array(
+            [_rows_with_gaps(raw.numbers_of([c])).sum() for c in self.numeric], np.int64
+        )
+
+    def _without_gaps(self, numbers: Matrix, first_row: int | None) -> tuple[Matrix, Array | None]:
+        lacking = _rows_with_gaps(numbers)
+        if not lacking.any():
+            return numbers, None
+        if self.missing == "error":
+            row = int(np.argmax(lacking))
+            name = next(
+                n
+                for n, at in spans(self.numeric).items()
+                if _rows_with_gaps(numbers[[row]][:, at])[0]
+            )
+            raise InputError(
+                f'Column "{name}" has a missing or infinite number{place(first_row, row)}. '
+                "Correct it, or choose another rule with --missing."
+            )
+        if self.missing == "skip":
+            return numbers, ~lacking
+        if self.fill is None:  # the fill values are still being measured
+            return numbers, None
+        return np.where(np.isfinite(numbers), numbers, self.fill.astype(numbers.dtype)), None
+
+    def _to_unit_length(
+        self, numbers: Matrix, usable: Array | None, first_row: int | None
+    ) -> tuple[Matrix, Array]:
+        if is_sparse(numbers):
+            norms = np.sqrt(numbers.multiply(numbers).sum(axis=1))
+        else:
+            norms = np.sqrt(np.einsum("ij,ij->i", numbers, numbers, dtype=np.float64))
+        zero = norms == 0
+        if self.missing == "error" and zero.any():
+            raise InputError(
+                f"A row is all zeros{place(first_row, int(np.argmax(zero)))}, so it has no direction for "
+                "the cosine distance. Remove it, or choose another rule with --missing."
+            )
+        norms[zero | ~np.isfinite(norms)] = 1
+        if is_sparse(numbers):
+            unit = numbers.copy()
+            unit.data /= np.repeat(norms, np.diff(numbers.indptr))
+        else:
+            unit = np.divide(numbers, norms[:, None], out=np.empty_like(numbers))
+        return unit, ~zero if usable is None else usable & ~zero
+
+    def center_numbers(self, centers: Centers) -> Array:
+        """The numeric part of the centers in the table's own units. Shape (k, d)."""
+        numbers = centers[:, : self.width]
+        if self.scaling == "none":
+            return numbers
+        size = np.maximum(np.abs(numbers * self.scale), np.abs(self.shift))
+        exact = numbers * self.scale + self.shift
+        digits = np.clip(SHOWN_DIGITS - np.floor(np.log10(np.where(size > 0, size, 1))), 0, 22)
+        return np.where(digits < 22, np.round(exact * 10**digits) / 10**digits, exact) + 0.0
+
+    def center_table(self, centers: Centers) -> pa.Table:
+        """One row per center and one column per feature, as they would be in the input."""
+        numbers, where = self.center_numbers(centers), spans(self.numeric)
+        columns: dict[str, Any] = {}
+        for column in self.numeric:
+            values = pa.array(numbers[:, where[column.name]].ravel())
+            is_plain = column.length is None
+            columns[column.name] = (
+                values if is_plain else pa.FixedSizeListArray.from_arrays(values, column.width)
+            )
+        for at, category in enumerate(self.categorical):
+            positions = centers[:, self.width + at].astype(int) - self.offsets[at]
+            columns[category.name] = pa.array(
+                [category.values[p] or None for p in positions], pa.string()
+            )
+        return pa.table({name: columns[name] for name in self.names})
+
+
+CHANGED = (
+    "The input gave different rows when it was read again, so it is not deterministic or it changed "
+    "during the fit. Write it to storage, or checkpoint it, and fit on that."
+)
+
+
+def _rows_with_gaps(numbers: Matrix) -> Array:
+    if not is_sparse(numbers):
+        return ~np.isfinite(numbers).all(axis=1)
+    lacking = np.zeros(numbers.shape[0], bool)
+    lacking[
+        np.searchsorted(numbers.indptr, np.flatnonzero(~np.isfinite(numbers.data)), "right") - 1
+    ] = True
+    return lacking
+
+
+def _scaled(numbers: Array, shift: Array, scale: Array) -> Array:
+    scaled = np.subtract(numbers, shift)
+    return np.divide(scaled, scale, out=scaled).astype(numbers.dtype, copy=False)

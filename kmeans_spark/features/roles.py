@@ -1,0 +1,248 @@
+"""Which columns are features, of which kind, and why the others are left out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import pyarrow as pa
+
+from kmeans_spark.core.errors import InputError, near_miss
+from kmeans_spark.features import survey as surveyed
+from kmeans_spark.features.cells import CellFormat, is_list, is_text, is_vector
+from kmeans_spark.features.reader import Column, Reader
+from kmeans_spark.features.survey import MOST_CATEGORIES, Survey
+
+Kind = Literal["number", "boolean", "text", "list", "date", "empty", "other"]
+
+FEW_CATEGORIES = 20  # a column with no more distinct texts than this is never taken for names
+PROSE_WORDS = 5  # texts of this many words on average are sentences, not categories
+SHORTEST_RUN = 10  # fewer consecutive integers than this may well be measurements
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[^a-z])(id|uuid|guid)$|^(id|uuid)[^a-z]|^(index|key|row|#|no\.?)$|^unnamed: \d+$|^__index_level_"
+    r"|(^|[^a-z])(account|customer|client|member|order|invoice|serial|phone|row)[^a-z]?(no\.?|nr|number|key)$"
+    r"|^(user|customer|row)id$|^(tele)?phone$)|[a-z](Id|ID)$"
+)
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?(?i:[ap]m)?(Z| ?[-+]\d\d:?(\d\d)?| UTC)?"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d|\d{4}-[01]\d"
+    rf"|\d\d?[- ]{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}|\d{{4}}年\d\d?月\d\d?日"
+)
+_DATE = re.compile(rf"({_DAY})([ T]{_TIME})?|{_TIME}")
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column of the input."""
+
+    name: str
+    kind: Kind
+    length: int | None = None  # of a list
+    sparse: bool = False
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, self.length, self.sparse)
+
+
+def kind_of(arrow: pa.DataType) -> Kind:
+    types = pa.types
+    if types.is_dictionary(arrow):
+        return "text"
+    if is_vector(arrow) or (is_list(arrow) and kind_of(arrow.value_type) in ("number", "boolean")):
+        return "list"
+    if types.is_integer(arrow) or types.is_floating(arrow) or types.is_decimal(arrow):
+        return "number"
+    if is_text(arrow):
+        return "text"
+    if types.is_boolean(arrow):
+        return "boolean"
+    return "date" if types.is_temporal(arrow) else "empty" if types.is_null(arrow) else "other"
+
+
+def require(wanted: Iterable[str], names: Sequence[str], option: str) -> None:
+    known = set(names)
+    for name in wanted:
+        if name not in known:
+            listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+            hint = near_miss(name, names) or f" The columns are: {listed}."
+            raise InputError(f'The input has no column "{name}" (from {option}).{hint}')
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The features in their order, and the columns that were left out, with the reasons."""
+
+    names: tuple[str, ...]
+    numeric: tuple[Column, ...]
+    named: frozenset[str]  # the user asked for these, so they are never left out
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        numeric = {column.name for column in self.numeric}
+        return tuple(name for name in self.names if name not in numeric)
+
+    @property
+    def guessed(self) -> bool:
+        return not self.named.issuperset(self.names)
+
+    @staticmethod
+    def of(
+        fields: Sequence[Field],
+        named: Iterable[str],
+        categorical: Iterable[str],
+        numbers: bool,
+        categories: bool,
+    ) -> Roles:
+        """By type and name. `numbers` and `categories` say what the algorithm takes."""
+        as_categories = set(categorical)
+        asked = frozenset(named) | as_categories
+        names, numeric, left_out = [], [], {}
+        for item in fields:
+            name, kind = item.name, item.kind
+            reason = None if name in asked else _unsuitable(item, numbers, categories)
+            if reason:
+                left_out[name] = reason
+                continue
+            as_number = (
+                numbers
+                and name not in as_categories
+                and (kind in ("number", "list", "empty") or not categories)
+            )
+            if name in as_categories and not categories:
+                raise InputError(
+                    f'Column "{name}" is categorical, but this algorithm takes only numbers. Use kprototypes or kmodes.'
+                )
+            if (
+                kind == "other"
+                or (kind == "list" and not as_number)
+                or (kind == "date" and as_number)
+            ):
+                takes = "numbers" if as_number else "categories"
+                raise InputError(
+                    f'Column "{name}" cannot be read as {takes}, given its type. Convert it, or leave it out.'
+                )
+            names.append(name)
+            if as_number:
+                numeric.append(item.column)
+        return Roles(tuple(names), tuple(numeric), asked, left_out)._not_empty()
+
+    def reader(
+        self, cells: CellFormat, weight: str | None, extras: Sequence[Field], label: str | None
+    ) -> Reader:
+        """Reads the features, and beside them the label and the columns to describe."""
+        extras = [extra for extra in extras if extra.name not in self.names]
+        numeric = [extra.column for extra in extras if extra.kind == "number"]
+        texts = [extra.name for extra in extras if extra.kind != "number"] + (
+            [] if label is None else [label]
+        )
+        return Reader(
+            (*self.numeric, *numeric),
+            tuple(dict.fromkeys([*self.categorical, *texts])),
+            weight,
+            cells,
+        )
+
+    def refined(self, survey: Survey) -> Roles:
+        """Leave out what the values show to be constant, empty, names, prose or dates."""
+        reasons: dict[str, str | None] = {}
+        if self.guessed:
+            plain = [column for column in self.numeric if column.length is None]
+            reasons = {c.name: _odd_numbers(survey, at) for at, c in enumerate(plain)}
+            reasons |= {name: _odd_categories(survey, name) for name in self.categorical}
+        dropped = {name: why for name, why in reasons.items() if why and name not in self.named}
+        if len(dropped) == len(self.names):  # a table of one row, or of 1, 2, 3, is still a table
+            dropped = {
+                name: why for name, why in dropped.items() if why not in (_CONSTANT, _ROW_NUMBERS)
+            }
+        for name, vocabulary in survey.vocabularies.items():
+            if vocabulary is None and name not in dropped:
+                raise InputError(
+                    f'Column "{name}" has more than {MOST_CATEGORIES:,} distinct values, which is the limit '
+                    "for categories. It looks like an identifier: leave it out, or group its values."
+                )
+        return replace(
+            self,
+            names=tuple(name for name in self.names if name not in dropped),
+            numeric=tuple(column for column in self.numeric if column.name not in dropped),
+            left_out=self.left_out | dropped,
+        )._not_empty()
+
+    def _not_empty(self) -> Roles:
+        if not self.names:
+            reasons = "; ".join(
+                f'"{name}": {why}' for name, why in list(self.left_out.items())[:10]
+            )
+            raise InputError(
+                f"No column is suitable for clustering ({reasons or 'none is left'}). Name some with --features."
+            )
+        return self
+
+
+_CONSTANT, _ROW_NUMBERS = "constant", "an identifier (consecutive numbers)"
+
+
+def _unsuitable(item: Field, numbers: bool, categories: bool) -> str | None:
+    if item.kind in ("date", "empty", "other"):
+        return {
+            "date": "a date or time",
+            "empty": "empty",
+            "other": "neither numbers nor categories",
+        }[item.kind]
+    if item.kind != "list" and _IDENTIFIER.search(item.name):
+        return "an identifier (by its name)"
+    if item.kind == "text" and not categories:
+        return "text, and the algorithm takes only numbers"
+    return (
+        "a list, and the algorithm takes only categories"
+        if item.kind == "list" and not numbers
+        else None
+    )
+
+
+def _odd_numbers(survey: Survey, at: int) -> str | None:
+    column = survey.ranges[:, at]
+    least, greatest, present = (
+        column[surveyed.LEAST],
+        column[surveyed.GREATEST],
+        column[surveyed.PRESENT],
+    )
+    if not present:
+        return "empty"
+    if least == greatest:
+        return _CONSTANT
+    is_run = (
+        greatest - least + 1 == present == survey.rows >= SHORTEST_RUN
+        and not column[surveyed.FRACTIONAL]
+    )
+    middle = (least + greatest) / 2
+    return (
+        _ROW_NUMBERS
+        if is_run and abs(column[surveyed.TOTAL] / present - middle) <= 1e-9 * abs(middle)
+        else None
+    )
+
+
+def _odd_categories(survey: Survey, name: str) -> str | None:
+    vocabulary, filled = survey.vocabularies[name], survey.filled[name]
+    if vocabulary is None:
+        return f"an identifier (over {MOST_CATEGORIES:,} distinct values)"
+    if not filled:
+        return "empty"
+    if len(vocabulary) == 1:
+        return _CONSTANT
+    values = sorted(filter(None, vocabulary.to_pylist()))
+    some = values[:: max(len(values) // 200, 1)]
+    if sum(bool(_DATE.fullmatch(value)) for value in some) > len(some) / 2:
+        return "a date or time"
+    if len(values) > FEW_CATEGORIES and sum(
+        len(value.split()) for value in some
+    ) >= PROSE_WORDS * len(some):
+        return "free text"
+    if len(values) > max(FEW_CATEGORIES, filled / 2) or len(values) == survey.rows >= 5:
+        return "an identifier (mostly distinct values)"
+    return None

@@ -1,0 +1,155 @@
+"""What training needs from an input, and the inputs that are already in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeans_spark.core.block import BLOCK_BYTES, BLOCK_ROWS, Array, Matrix, is_sparse, matrix_bytes
+from kmeans_spark.core.engine import Engine, LocalEngine, in_threads, thread_count
+from kmeans_spark.core.errors import InputError, NoRows
+from kmeans_spark.features.cells import CellFormat, is_vector, list_lengths
+from kmeans_spark.features.reader import RawBlock, Reader, gathered
+from kmeans_spark.features.roles import Field, kind_of
+
+NARROW = 256  # sparse vectors up to this length are faster, and hardly larger, made dense
+SPARSE_SHARE = 0.25  # longer ones stay sparse when no more than this share is stored
+PROBED_ROWS = 20  # looked at to learn a list column's length, and whether it is sparse
+SHARED_BYTES = 1 << 19  # a smaller part of the rows is not worth another thread
+
+
+class Table(Protocol):
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def cells(self) -> CellFormat: ...
+
+    @property
+    def not_features(self) -> Sequence[str]:
+        """Columns that the format itself says are something else."""
+
+    def fields(self, names: Sequence[str]) -> list[Field]:
+        """What these columns hold. This may read a few rows."""
+
+    def load(self, reader: Reader) -> AbstractContextManager[Engine]:
+        """An engine whose shards hold raw blocks."""
+
+
+def described_list(name: str, lengths: Sequence[int], stored: Sequence[int]) -> Field:
+    """A list or Vector column, from the lengths of some of its rows and how many values they store."""
+    if not lengths:
+        return Field(name, "empty")
+    if not (length := max(lengths)):
+        raise InputError(
+            f'Column "{name}" has empty lists. Every row needs the same length, 1 or more.'
+        )
+    return Field(
+        name, "list", length, length > NARROW and sum(stored) <= SPARSE_SHARE * sum(lengths)
+    )
+
+
+def local_engine(blocks: list[RawBlock]) -> LocalEngine:
+    if not blocks:
+        raise NoRows
+    return LocalEngine(blocks)
+
+
+class BatchTable:
+    """A table that this process reads as Arrow batches. Subclasses give `schema` and `batches`."""
+
+    schema: pa.Schema
+    cells = CellFormat()
+    not_features = ()
+    numbered = True  # whether a row's position means something to the user
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.schema.names
+
+    def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        raise NotImplementedError
+
+    def fields(self, names: Sequence[str]) -> list[Field]:
+        fields = [Field(name, kind_of(self.schema.field(name).type)) for name in names]
+        return [self._list_field(f.name) if f.kind == "list" else f for f in fields]
+
+    def _list_field(self, name: str) -> Field:
+        for batch in self.batches([name]):
+            if len(values := batch.column(name).drop_null()[:PROBED_ROWS]):
+                stored = pc.list_value_length(
+                    values.field("values") if is_vector(values.type) else values
+                )
+                return described_list(name, list_lengths(values).to_pylist(), stored.to_pylist())
+        return Field(name, "empty")
+
+    def runs(self, names: Sequence[str]) -> Iterator[tuple[list[pa.RecordBatch], int | None]]:
+        """Runs of batches, each with the number of its first row."""
+        return (
+            (run, first if self.numbered else None) for run, first in gathered(self.batches(names))
+        )
+
+    @contextmanager
+    def load(self, reader: Reader) -> Iterator[Engine]:
+        blocks = list(in_threads(lambda run: reader.read(*run), self.runs(reader.names)))
+        pa.default_memory_pool().release_unused()
+        yield local_engine(
+            blocks[0].split(_parts(blocks[0].numbers, blocks[0].codes.nbytes))
+            if len(blocks) == 1
+            else blocks
+        )
+
+
+class ArrowTable(BatchTable):
+    def __init__(self, table: pa.Table) -> None:
+        self.table, self.schema = table, table.schema
+
+    def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return iter(self.table.select(names).to_batches())
+
+
+@dataclass(frozen=True)
+class ArrayTable:
+    """A dense or CSR matrix as one list column. Its rows are used where they lie."""
+
+    name: str
+    numbers: Matrix
+    weights: Array | None = None
+    cells = CellFormat()
+    not_features = ()
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [self.name]
+
+    def fields(self, names: Sequence[str]) -> list[Field]:
+        return [
+            Field(self.name, "list", self.numbers.shape[1], is_sparse(self.numbers)) for _ in names
+        ]
+
+    def blocks(self, reader: Reader) -> list[RawBlock]:
+        rows = self.numbers.shape[0]
+        step = max(-(-rows // _parts(self.numbers)), 1)
+
+        def block(start: int) -> RawBlock:
+            weights = None if self.weights is None else self.weights[start : start + step]
+            numbers = self.numbers if step >= rows else self.numbers[start : start + step]
+            return RawBlock.of_numbers(reader, numbers, weights, start + 1)
+
+        return list(in_threads(block, range(0, rows, step)))
+
+    @contextmanager
+    def load(self, reader: Reader) -> Iterator[Engine]:
+        yield local_engine(self.blocks(reader))
+
+
+def _parts(numbers: Matrix, more_bytes: int = 0) -> int:
+    """How many blocks to make: one per thread where that pays, and none too large."""
+    nbytes, threads = matrix_bytes(numbers) + more_bytes, thread_count()
+    needed = max(-(-nbytes // BLOCK_BYTES), -(-numbers.shape[0] // BLOCK_ROWS))
+    return max(min(-(-needed // threads) * threads, nbytes // SHARED_BYTES), 1)

@@ -1,0 +1,1 @@
+"""Settings, training, the fitted model, its summary and its saved format."""

@@ -1,0 +1,91 @@
+"""Passes that compare a model's clusters with something else: labels, a previous model, training."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kmeans_spark.core.block import Array
+from kmeans_spark.core.engine import Shard
+from kmeans_spark.core.passes import Sums
+from kmeans_spark.features.reader import RawBlock
+from kmeans_spark.model.model import Assigned, Model
+
+
+def count_labels(model: Model, label: str, shard: Shard) -> Sums:
+    """A Counter of (cluster, label)."""
+    assigned = model.assign(shard.raw)
+    codes, vocabulary = shard.raw.categories_of(label)
+    codes, values = (
+        codes if assigned.usable is None else codes[assigned.usable],
+        vocabulary.to_pylist(),
+    )
+    pairs, counts = np.unique(
+        assigned.labels.astype(np.int64) * len(values) + codes, return_counts=True
+    )
+    return Sums(
+        [
+            Counter(
+                {
+                    (p // len(values), values[p % len(values)]): n
+                    for p, n in zip(pairs.tolist(), counts.tolist(), strict=True)
+                }
+            )
+        ]
+    )
+
+
+def count_switched(model: Model, previous: Model, shard: Shard) -> Sums:
+    """How many rows both models place, and how many of those they place differently."""
+    lenient = replace(
+        previous,
+        encoder=replace(
+            previous.encoder, missing="impute" if previous.encoder.fill is not None else "skip"
+        ),
+    )
+    now, then = (
+        a.spread(a.labels, -1) for a in (model.assign(shard.raw), lenient.assign(shard.raw))
+    )
+    both = (now >= 0) & (then >= 0)
+    return Sums([int(both.sum()), int((both & (now != then)).sum())])
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a model made of new rows."""
+
+    rows: int
+    totals: Array  # (3, k): rows, weight and cost per cluster
+    gaps: Array  # rows that lack a number, per numeric column
+    unseen: Array  # rows with a category that training never saw, per categorical column
+
+    @staticmethod
+    def empty(model: Model) -> Assessment:
+        encoder = model.encoder
+        return Assessment(
+            0,
+            np.zeros((3, model.k)),
+            np.zeros(len(encoder.numeric), int),
+            np.zeros(len(encoder.categorical), int),
+        )
+
+    @staticmethod
+    def of(model: Model, raw: RawBlock, assigned: Assigned) -> Assessment:
+        totals = model.objective.metric.totals(assigned.block, model.centers, assigned.labels)
+        return Assessment(
+            len(raw), totals, model.encoder.gaps(raw), (assigned.block.codes < 0).sum(axis=0)
+        )
+
+    def merge(self, other: Assessment) -> Assessment:
+        return Assessment(
+            self.rows + other.rows,
+            self.totals + other.totals,
+            self.gaps + other.gaps,
+            self.unseen + other.unseen,
+        )
+
+
+def assess(model: Model, shard: Shard) -> Assessment:
+    return Assessment.of(model, shard.raw, model.assign(shard.raw))

@@ -1,0 +1,143 @@
+"""The fitted model: an encoder, an objective and centers, as plain data."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kmeans_spark.core.block import Array, Block, Centers
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.metric import Metric
+from kmeans_spark.core.objectives import OBJECTIVES, Objective
+from kmeans_spark.core.screen import Screen
+from kmeans_spark.features.encoder import Encoder
+from kmeans_spark.features.reader import Column, RawBlock, Reader
+
+
+class Assigned(NamedTuple):
+    """A raw block's usable rows and their clusters."""
+
+    block: Block
+    usable: Array | None  # which rows of the raw block those are; None for all
+    labels: Array
+
+    def spread(self, values: Array, otherwise: float) -> Array:
+        """One value per raw row, from one per usable row."""
+        if self.usable is None:
+            return values
+        spread = np.full((len(self.usable), *values.shape[1:]), otherwise, values.dtype)
+        spread[self.usable] = values
+        return spread
+
+
+def objective_for(algorithm: str, distance: str, gamma: float, encoder: Encoder) -> Objective:
+    kind = OBJECTIVES[algorithm, distance]
+    scores = [score for c in encoder.categorical for score in c.scores or [np.nan] * len(c.values)]
+    return kind(Metric(kind.squared, gamma, encoder.offsets, np.array(scores, np.float64)))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    algorithm: str
+    distance: str
+    gamma: float
+    encoder: Encoder
+    centers: Centers  # in the encoder's scaled space
+    # Plain JSON values: "sizes", "weights" and "costs" per cluster, "iterations" and "settings".
+    training: dict[str, Any] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, tuple(getattr(self, item.name) for item in fields(self))
+
+    @property
+    def k(self) -> int:
+        return len(self.centers)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return objective_for(self.algorithm, self.distance, self.gamma, self.encoder)
+
+    @cached_property
+    def screen(self) -> Screen:
+        return Screen.of(self.objective.metric, self.centers)
+
+    @property
+    def id(self) -> str:
+        """Equal for models that predict alike."""
+        encoder = self.encoder
+        digest = hashlib.sha256(
+            repr(
+                (
+                    self.algorithm,
+                    self.distance,
+                    float(self.gamma),
+                    encoder.names,
+                    encoder.categorical,
+                )
+            ).encode()
+        )
+        for array in (self.centers, encoder.shift, encoder.scale, encoder.fill):
+            digest.update(b"" if array is None else array.tobytes())
+        return digest.hexdigest()[:16]
+
+    def center_table(self) -> pa.Table:
+        return self.encoder.center_table(self.centers)
+
+    def assign(self, raw: RawBlock) -> Assigned:
+        block, usable = self.encoder.encode(raw)
+        return Assigned(block, usable, self.screen.labels(block))
+
+    def costs(self, assigned: Assigned) -> Array:
+        """Each usable row's cost, in the metric's units."""
+        return self.objective.metric.costs(assigned.block, self.centers, assigned.labels)
+
+    def output(self, assigned: Assigned, with_distances: bool = True) -> list[pa.Array]:
+        """The cluster and distance columns of a raw block, null for a skipped row."""
+        columns = [
+            assigned.labels,
+            *([self.objective.distances(self.costs(assigned))] if with_distances else []),
+        ]
+        skipped = None if assigned.usable is None else ~assigned.usable
+        return [pa.array(assigned.spread(values, 0), mask=skipped) for values in columns]
+
+    def on_columns(self, numeric: Sequence[Column], categorical: Sequence[str] = ()) -> Model:
+        """The same model, reading its features by position from other columns."""
+        encoder, width = self.encoder, sum(column.width for column in numeric)
+        if width != encoder.width or len(categorical) != len(encoder.categorical):
+            raise InputError(
+                f"The model takes {encoder.width} numbers and {len(encoder.categorical)} categories per row, "
+                f"but was given {width} and {len(categorical)}."
+            )
+        if (tuple(numeric), tuple(categorical)) == (encoder.numeric, encoder.reader().categorical):
+            return self
+        stays_sparse = (
+            self.objective.takes_sparse and encoder.scaling == "none" and encoder.fill is None
+        )
+        encoder = replace(
+            encoder,
+            names=(*(column.name for column in numeric), *categorical),
+            numeric=tuple(
+                replace(column, sparse=column.sparse and stays_sparse) for column in numeric
+            ),
+            categorical=tuple(
+                replace(c, name=n) for c, n in zip(encoder.categorical, categorical, strict=True)
+            ),
+        )
+        return replace(self, encoder=encoder)
+
+
+def predict_columns(
+    model: Model, reader: Reader, with_distances: bool, columns: Sequence[pa.Array]
+) -> list[pa.Array]:
+    """The output columns for the reader's columns, in its order."""
+    raw = reader.read(
+        pa.table(list(columns), names=reader.names).to_batches()
+        or [pa.record_batch(list(columns), names=reader.names)]
+    )
+    return model.output(model.assign(raw), with_distances)

@@ -1,0 +1,163 @@
+"""Every setting of a fit, declared and checked once. The interfaces translate their names to these."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from kmeans_spark.core.errors import InputError, near_miss
+
+MOST_CLUSTERS = 100_000
+MOST_CANDIDATES = 200  # values of k in one sweep
+AUTO_KS = range(2, 21)
+
+
+def _split(value: Any) -> Any:
+    """`a,b` or `"a,b",c` as a list."""
+    if isinstance(value, int | float):
+        value = str(value)
+    return (
+        [cell.strip() for cell in next(csv.reader([value], skipinitialspace=True), [])]
+        if isinstance(value, str)
+        else value
+    )
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Numbers = Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_split)]
+
+
+class Checked(BaseModel):
+    """Options that refuse a bad value or an unknown name with a message for the user."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as failure:
+            error = failure.errors()[0]
+        reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if not error["loc"]:
+            raise InputError(reason)
+        name = str(error["loc"][0])
+        if error["type"] == "extra_forbidden":
+            raise InputError(f'There is no setting "{name}".{near_miss(name, cls.model_fields)}')
+        flag = "--" + name.replace("_", "-")
+        if error["type"] == "missing":
+            raise InputError(f"{flag} is required.")
+        raise InputError(f"{flag} cannot be {values[name]!r}: {reason}.")
+
+
+class Settings(Checked):
+    k: int | str | None = Field(
+        None, description="Clusters: a number, a range such as 2..12, or auto (2..20)."
+    )
+    algorithm: Literal["kmeans", "kmedians", "kmodes", "kprototypes"] | None = Field(
+        None,
+        description="kmeans, kmedians, kmodes or kprototypes. By default, by the features' types.",
+    )
+    distance: Literal["euclidean", "cosine"] = Field(
+        "euclidean", description="For k-means: euclidean or cosine."
+    )
+    bisecting: bool = Field(False, description="Grow the clusters by splitting.")
+    min_split: float = Field(
+        0, ge=0, description="When bisecting, split no cluster of less weight (under 1: a share)."
+    )
+    features: Names = Field(
+        (), description="Columns to cluster on. By default, every suitable one."
+    )
+    exclude: Names = Field((), description="Columns to leave out.")
+    categorical: Names = Field((), description="Numeric columns to treat as categories.")
+    label: str | None = Field(None, description="A column to cross-tabulate with the clusters.")
+    weight: str | None = Field(None, description="A column of row weights.")
+    describe: Names = Field(
+        (), description="Columns to profile per cluster without clustering on them."
+    )
+    scale: Literal["auto", "none", "standard", "robust", "minmax"] = Field(
+        "auto", description="none, standard, robust, minmax or auto."
+    )
+    missing: Literal["skip", "impute", "error"] = Field(
+        "skip", description="A missing number: skip, impute or error."
+    )
+    max_skipped: float = Field(
+        0.1, ge=0, le=1, description="Fail when a larger share of rows is skipped."
+    )
+    levels: dict[str, float] | dict[str, dict[str, float]] | None = Field(
+        None, description="Scores for ordered categories, as in y=1,?=0,n=-1."
+    )
+    gamma: float | None = Field(None, ge=0, description="The weight of a mismatch in k-prototypes.")
+    init: str = Field("auto", description="auto, k-means++, random, or a table of centers.")
+    n_init: int = Field(1, ge=1, description="Restarts; the lowest cost wins.")
+    max_iter: int = Field(300, ge=0, description="The most center updates.")
+    tol: float = Field(0, ge=0, description="Also stop when no center moves further than this.")
+    seed: int = Field(0, description="The same rows and seed give the same model.")
+    fit_rows: int | None = Field(
+        None, ge=1, description="Fit on a sample of this many rows, then assign all."
+    )
+
+    @field_validator("k", mode="before")
+    @classmethod
+    def _k_is_a_number_or_range(cls, value: Any) -> Any:
+        if value is None or value == "auto":
+            return value
+        found = re.fullmatch(r"(\d+)(?:\.\.(\d+))?", str(value).strip())
+        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]):
+            raise ValueError("give a whole number from 1, a rising range such as 2..12, or auto")
+        low, high = int(found[1]), int(found[2] or found[1])
+        if high > MOST_CLUSTERS or high - low >= MOST_CANDIDATES:
+            raise ValueError(
+                f"the limits are {MOST_CLUSTERS:,} clusters and {MOST_CANDIDATES} values in a range"
+            )
+        return low if low == high else f"{low}..{high}"
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _levels_from_text(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {
+                str(key): cls._levels_from_text(item) if isinstance(item, str | Mapping) else item
+                for key, item in value.items()
+            }
+        if not isinstance(value, str):
+            return value
+        pairs = [item.rpartition("=") for item in _split(value)]
+        if not all(equals for _, equals, _ in pairs):
+            raise ValueError("write each level as value=score, as in y=1,?=0,n=-1")
+        return {name.strip(): score for name, _, score in pairs}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.distance == "cosine" and self.algorithm not in (None, "kmeans"):
+            raise ValueError(f"--distance cosine is for k-means, not {self.algorithm}.")
+        if len(set(self.features)) < len(self.features):
+            raise ValueError("--features names a column twice.")
+        for option, names in (
+            ("--label", [self.label]),
+            ("--weight", [self.weight]),
+            ("--exclude", self.exclude),
+        ):
+            for name in set(names) & set(self.features):
+                raise ValueError(f'Column "{name}" is in both --features and {option}.')
+        return self
+
+    @property
+    def ks(self) -> range | None:
+        """The values of k to fit; None for auto."""
+        if self.k is None or self.k == "auto":
+            return None
+        low, _, high = str(self.k).partition("..")
+        return range(int(low), int(high or low) + 1)

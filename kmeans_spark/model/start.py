@@ -1,0 +1,175 @@
+"""Where a fit starts when the user says: from given centers, or from a previous model."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kmeans_spark.core.block import Centers
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.fitting import SEEDINGS
+from kmeans_spark.features.cells import CellFormat, is_text, to_categories
+from kmeans_spark.features.encoder import Encoder
+from kmeans_spark.features.reader import Column, spans
+from kmeans_spark.features.roles import Roles
+from kmeans_spark.features.table import Table
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.settings import Settings
+
+
+@dataclass(frozen=True)
+class Start:
+    # In the input's own units: a table by the features' names, or a 2-D array in their order.
+    centers: Any = None
+    cells: CellFormat = field(default_factory=CellFormat)
+    by_position: bool = False  # the table's column names mean nothing
+    previous: Model | None = None
+
+    def completed(self, settings: Settings, table: Table) -> Settings:
+        """The settings, with what the previous model supplies where the user said nothing."""
+        if self.centers is not None:
+            if not len(self.centers):
+                raise InputError("The table of starting centers has no rows.")
+            if settings.k is not None and settings.k != len(self.centers):
+                raise InputError(
+                    f"--k is {settings.k}, but {len(self.centers)} starting centers were given."
+                )
+            if settings.bisecting:
+                raise InputError(
+                    "--bisecting chooses its own centers, so it cannot start from given ones."
+                )
+        if self.previous is None:
+            return settings
+        model, encoder = self.previous, self.previous.encoder
+        earlier = model.training.get("settings", {})
+        scores = {
+            c.name: dict(zip(c.values, c.scores, strict=True))
+            for c in encoder.categorical
+            if c.scores
+        }
+        defaults = {
+            "k": model.k if self.centers is None else None,
+            "algorithm": model.algorithm,
+            "distance": model.distance,
+            "features": encoder.names,
+            "categorical": [category.name for category in encoder.categorical],
+            "scale": encoder.scaling,
+            "missing": encoder.missing,
+            "levels": earlier.get("levels") or scores or None,
+            "gamma": earlier.get("gamma"),
+            "weight": earlier.get("weight") if earlier.get("weight") in table.names else None,
+        }
+        return Settings.checked(
+            defaults
+            | settings.model_dump(include=settings.model_fields_set & set(Settings.model_fields))
+        )
+
+    def categories(self, roles: Roles) -> dict[str, list[str]]:
+        """The categories in the centers, which the vocabularies must have even if no row does."""
+        found: dict[str, list[str]] = {name: [] for name in roles.categorical}
+        for table, cells in self._tables(roles.names, roles.numeric) if found else []:
+            for name, values in found.items():
+                values += to_categories(
+                    table[name].combine_chunks(), name, cells
+                ).dictionary.to_pylist()
+        return found
+
+    def encoded(
+        self, encoder: Encoder, settings: Settings
+    ) -> tuple[Centers | None, Centers | None]:
+        """The centers to start from, and the previous model's centers, in the encoder's space."""
+        encoded = [
+            _encode(table, cells, encoder)
+            for table, cells in self._tables(encoder.names, encoder.numeric)
+        ]
+        earlier = encoded[-1] if self.previous else None
+        if self.centers is not None:
+            return encoded[0], earlier
+        afresh = (
+            "init" in settings.model_fields_set or settings.init in SEEDINGS or settings.bisecting
+        )
+        return earlier if earlier is not None and settings.k == len(
+            earlier
+        ) and not afresh else None, earlier
+
+    def _tables(
+        self, names: tuple[str, ...], numeric: tuple[Column, ...]
+    ) -> list[tuple[pa.Table, CellFormat]]:
+        tables = []
+        if self.centers is not None:
+            centers = self.centers
+            if self.by_position:
+                centers = np.array([column.to_pylist() for column in centers.columns], object).T
+            tables.append((_by_name(centers, names, numeric, "The starting centers"), self.cells))
+        if self.previous is not None:
+            centers = self.previous.center_table()
+            if set(centers.column_names) != set(names) and not self.previous.encoder.categorical:
+                centers = self.previous.encoder.center_numbers(self.previous.centers)
+            tables.append(
+                (_by_name(centers, names, numeric, "The previous model's centers"), CellFormat())
+            )
+        return tables
+
+
+def _by_name(
+    centers: Any, names: tuple[str, ...], numeric: tuple[Column, ...], what: str
+) -> pa.Table:
+    if isinstance(centers, pa.Table):
+        for name in (name for name in names if name not in centers.column_names):
+            raise InputError(
+                f'{what} have no column "{name}". They need every feature; name those with --features.'
+            )
+        for column in numeric:
+            if column.length is not None and is_text(centers.schema.field(column.name).type):
+                centers = centers.set_column(
+                    centers.column_names.index(column.name),
+                    column.name,
+                    _lists(centers[column.name], column.name),
+                )
+        return centers
+    known = {column.name: column for column in numeric}
+    columns = [known.get(name, Column(name)) for name in names]
+    width = sum(column.width for column in columns)
+    if centers.ndim != 2 or centers.shape[1] != width:
+        raise InputError(
+            f"{what} have the shape {centers.shape}, but each needs {width} values, one per feature."
+        )
+    arrays = [
+        pa.array(
+            centers[:, at].ravel().tolist() if centers.dtype == object else centers[:, at].ravel()
+        )
+        for at in spans(columns).values()
+    ]
+    lists = [
+        a if c.length is None else pa.FixedSizeListArray.from_arrays(a, c.length)
+        for a, c in zip(arrays, columns, strict=True)
+    ]
+    return pa.table(lists, names=list(names))
+
+
+def _lists(cells: pa.ChunkedArray, name: str) -> pa.Array:
+    """In a text file, the center of a list column is written as a JSON list."""
+    try:
+        return pa.array([json.loads(cell) for cell in cells.to_pylist()], pa.list_(pa.float64()))
+    except (ValueError, TypeError):
+        raise InputError(
+            f'In the starting centers, column "{name}" must hold lists such as [1.5, 2].'
+        ) from None
+
+
+def _encode(table: pa.Table, cells: CellFormat, encoder: Encoder) -> Centers:
+    dense = tuple(replace(column, sparse=False) for column in encoder.numeric)
+    strict = replace(encoder, numeric=dense, missing="error")
+    try:
+        raw = strict.reader(cells).read(table.combine_chunks().to_batches(), 1)
+        return strict.encode(
+            replace(raw, numbers=raw.numbers.astype(np.float64))
+        ).block.as_centers()
+    except InputError as error:
+        raise InputError(
+            f"In the starting centers: {str(error).split('. ')[0].rstrip('.')}."
+        ) from None

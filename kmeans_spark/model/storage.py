@@ -1,0 +1,225 @@
+"""The saved model: a folder with a JSON line in `metadata` and one Parquet row in `data`.
+
+docs/model-format.md describes it. This module turns a model into those contents and back, and
+reads MLlib's k-means models, which have the same two folders.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.cells import list_lengths, to_matrix
+from kmeans_spark.features.encoder import Category, Encoder
+from kmeans_spark.features.reader import Column
+from kmeans_spark.model.model import Model
+
+FORMAT_VERSION = 1
+METADATA_FILE, DATA_FILE = "metadata/part-00000", "data/part-00000.parquet"
+MLLIB_CLASS = "org.apache.spark.ml.clustering.KMeansModel"
+CLASSES = {
+    "kmeans": "KMeans",
+    "kmedians": "KMedians",
+    "kmodes": "KModes",
+    "kprototypes": "KPrototypes",
+}
+
+
+def class_name(model: Model) -> str:
+    """The model's class in both libraries."""
+    bisecting = model.algorithm == "kmeans" and model.training.get("settings", {}).get("bisecting")
+    return "BisectingKMeans" if bisecting else CLASSES[model.algorithm]
+
+
+def metadata_line(model: Model, stage: Mapping[str, Any] | None = None) -> str:
+    """What a Spark Pipeline reads to find the class. `stage` has a pyspark model's uid and params."""
+    name = f"{class_name(model)}Model"
+    metadata = {
+        "class": f"kmeans_spark.clustering.{name}",
+        "timestamp": int(time.time() * 1000),
+        "sparkVersion": "3.5.0",
+        "uid": f"{name}_{model.id[:12]}",
+        "paramMap": {},
+        "defaultParamMap": {},
+        "language": "Python",
+        "formatVersion": FORMAT_VERSION,
+    }
+    return json.dumps(metadata | dict(stage or {}))
+
+
+def data_row(model: Model, stage: Mapping[str, Any] | None = None, generation: int = 1) -> pa.Table:
+    encoder = model.encoder
+    description = json.dumps(
+        {
+            "algorithm": model.algorithm,
+            "distance": model.distance,
+            "gamma": model.gamma,
+            "k": model.k,
+            "features": encoder.names,
+            "numeric": [asdict(column) for column in encoder.numeric],
+            "categorical": [asdict(category) for category in encoder.categorical],
+            "missing": encoder.missing,
+            "fill": None if encoder.fill is None else encoder.fill.tolist(),
+            "scaling": encoder.scaling,
+            "shift": encoder.shift.tolist(),
+            "scale": encoder.scale.tolist(),
+            "unit_rows": encoder.unit_rows,
+            "training": model.training,
+            "stage": dict(stage or {}),
+        }
+    )
+    centers = model.centers.ravel()
+    return pa.table(
+        {
+            "format_version": [FORMAT_VERSION],
+            "generation": [generation],
+            "description": [description],
+            "centers": pa.ListArray.from_arrays([0, len(centers)], pa.array(centers)),
+            "sha256": [_digest(description, centers)],
+        }
+    )
+
+
+def model_files(model: Model, stage: Mapping[str, Any] | None = None) -> dict[str, bytes]:
+    return {
+        METADATA_FILE: f"{metadata_line(model, stage)}\n".encode(),
+        DATA_FILE: _parquet(data_row(model, stage)),
+    }
+
+
+def from_data(
+    data: pa.Table, metadata: Callable[[], str], path: str
+) -> tuple[Model, dict[str, Any]]:
+    """The model in a `data` folder's rows, and its pyspark uid and params."""
+    try:
+        if "clusterCenter" in data.column_names:
+            return _from_mllib(data, json.loads(metadata()))
+        row = data.slice(int(np.argmax(data["generation"].to_numpy())), 1)
+        if (version := row["format_version"][0].as_py()) > FORMAT_VERSION:
+            raise InputError(
+                f'The model at "{path}" has format version {version}, and this kmeans-spark reads up to '
+                f"{FORMAT_VERSION}. Upgrade kmeans-spark."
+            )
+        description, centers = row["description"][0].as_py(), row["centers"][0].values.to_numpy()
+        if _digest(description, centers) != row["sha256"][0].as_py():
+            raise ValueError("its checksum does not match")
+        return _from_description(json.loads(description), np.array(centers))
+    except InputError:
+        raise
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
+        raise damaged(path, error) from None
+
+
+def damaged(path: str, cause: object) -> InputError:
+    reason = (str(cause).splitlines() or [""])[0][:200]
+    return InputError(
+        f'The model at "{path}" is damaged, or is not a model ({reason}). Restore it, or fit again.'
+    )
+
+
+def mllib_files(model: Model) -> dict[str, bytes]:
+    """The model as MLlib's KMeansModel.load reads it. MLlib takes the features as one Vector."""
+    encoder = model.encoder
+    if model.algorithm != "kmeans" or encoder.scaling != "none":
+        raise InputError(
+            f"MLlib can load only k-means on unscaled features, and this model is {model.algorithm} "
+            f"with scaling {encoder.scaling}."
+        )
+    single = len(encoder.numeric) == 1 and encoder.numeric[0].length is not None
+    params = {
+        "k": max(model.k, 2),
+        "distanceMeasure": model.distance,
+        "featuresCol": encoder.names[0] if single else "features",
+    }
+    metadata = json.loads(metadata_line(model)) | {"class": MLLIB_CLASS, "paramMap": params}
+    del metadata["language"]
+
+    def listed(kind: pa.DataType) -> pa.DataType:
+        return pa.list_(pa.field("element", kind, False))
+
+    vector = pa.struct(
+        [
+            pa.field("type", pa.int8(), False),
+            ("size", pa.int32()),
+            ("indices", listed(pa.int32())),
+            ("values", listed(pa.float64())),
+        ]
+    )
+    vector_udt = {
+        "type": "udt",
+        "class": "org.apache.spark.ml.linalg.VectorUDT",
+        "pyClass": "pyspark.ml.linalg.VectorUDT",
+        "sqlType": {},
+    }
+    columns = [("clusterIdx", "integer"), ("clusterCenter", vector_udt)]
+    spark_schema = {
+        "type": "struct",
+        "fields": [{"name": n, "type": t, "nullable": True, "metadata": {}} for n, t in columns],
+    }
+    data = pa.table(
+        {
+            "clusterIdx": pa.array(range(model.k), pa.int32()),
+            "clusterCenter": pa.array(
+                [{"type": 1, "values": center} for center in model.centers], vector
+            ),
+        },
+        metadata={"org.apache.spark.sql.parquet.row.metadata": json.dumps(spark_schema)},
+    )
+    return {METADATA_FILE: f"{json.dumps(metadata)}\n".encode(), DATA_FILE: _parquet(data)}
+
+
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, use_dictionary=False, write_statistics=False)
+    return bytes(sink.getvalue())
+
+
+def _digest(description: str, centers: Any) -> str:
+    return hashlib.sha256(description.encode() + centers.astype("<f8").tobytes()).hexdigest()
+
+
+def _from_description(saved: dict[str, Any], centers: Any) -> tuple[Model, dict[str, Any]]:
+    encoder = Encoder(
+        tuple(saved["features"]),
+        tuple(Column(**column) for column in saved["numeric"]),
+        tuple(
+            Category(c["name"], tuple(c["values"]), c["scores"] and tuple(c["scores"]))
+            for c in saved["categorical"]
+        ),
+        saved["missing"],
+        None if saved["fill"] is None else np.array(saved["fill"], np.float64),
+        saved["scaling"],
+        np.array(saved["shift"], np.float64),
+        np.array(saved["scale"], np.float64),
+        saved["unit_rows"],
+    )
+    centers = centers.reshape(saved["k"], encoder.width + len(encoder.categorical))
+    return Model(
+        saved["algorithm"], saved["distance"], saved["gamma"], encoder, centers, saved["training"]
+    ), saved["stage"]
+
+
+def _from_mllib(data: pa.Table, metadata: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+    params = metadata.get("defaultParamMap", {}) | metadata["paramMap"]
+    vectors = data.sort_by("clusterIdx")["clusterCenter"].combine_chunks()
+    width, name = list_lengths(vectors)[0].as_py(), params.get("featuresCol", "features")
+    centers, distance = (
+        to_matrix(vectors, name, width, False, None),
+        params.get("distanceMeasure", "euclidean"),
+    )
+    if distance == "cosine":
+        centers = centers / np.linalg.norm(centers, axis=1, keepdims=True)
+    encoder = Encoder((name,), (Column(name, width),), unit_rows=distance == "cosine")
+    return Model("kmeans", distance, 1.0, encoder, centers), {
+        "uid": metadata["uid"],
+        "paramMap": metadata["paramMap"],
+    }

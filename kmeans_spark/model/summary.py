@@ -1,0 +1,227 @@
+"""What a fit or a prediction reports, as the plain values of summary.json."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kmeans_spark.core.scores import adjusted_rand_index, purity, stability_index
+from kmeans_spark.features.learning import in_order
+from kmeans_spark.model.comparing import Assessment, count_labels, count_switched
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.training import Trained
+
+MOST_LISTED_VALUES = 1_000_000  # centers with more values than this are kept in the model only
+Summary = dict[str, Any]
+
+
+def lists_centers(model: Model) -> bool:
+    return model.centers.size <= MOST_LISTED_VALUES
+
+
+def model_summary(model: Model) -> Summary:
+    encoder, objective = model.encoder, model.objective
+    summary = {
+        "algorithm": model.algorithm,
+        "distance": model.distance,
+        "k": model.k,
+        "model_id": model.id,
+        "features": {
+            "numeric": [column.name for column in encoder.numeric],
+            "categorical": [category.name for category in encoder.categorical],
+        },
+        "scale": encoder.scaling,
+    }
+    return summary | (
+        {"gamma": model.gamma} if objective.takes_numbers and objective.takes_categories else {}
+    )
+
+
+def fit_summary(trained: Trained) -> Summary:
+    """Takes a pass over the rows for a label, and one for a previous model."""
+    model, fitted, run = trained.model, trained.fitted, trained.fitted.run
+    sizes, unit = model.training["sizes"], model.objective.cost_unit
+    centers = model.center_table().to_pylist() if lists_centers(model) else [None] * model.k
+    summary = model_summary(model) | {
+        "cost": run.cost * unit,
+        "iterations": len(run.history),
+        "converged": run.converged,
+        "stopped_by": run.ending,
+        "rows": trained.survey.rows,
+        "rows_skipped": trained.survey.rows - sum(sizes),
+        "engine": trained.engine.name,
+        "seed": trained.settings.seed,
+        "left_out": trained.left_out,
+        "warnings": _warnings(trained),
+        "clusters": [
+            {
+                "id": at,
+                "size": sizes[at],
+                "weight": model.training["weights"][at],
+                "cost": cost,
+                "center": centers[at],
+            }
+            for at, cost in enumerate(model.training["costs"])
+        ],
+        "history": [
+            {"cost": s.cost * unit, "changed": s.changed, "seconds": round(s.seconds, 6)}
+            for s in run.history
+        ],
+    }
+    if fitted.scores:
+        summary["scores"] = {
+            "silhouette": fitted.scores.silhouette,
+            "silhouette_sampled": True,
+            "calinski_harabasz": fitted.scores.calinski_harabasz,
+        }
+    if fitted.sweep:
+        summary["sweep"] = [asdict(scores) for scores in fitted.sweep]
+        summary["k_chosen_by"] = (
+            "calinski_harabasz" if model.objective.variance_based else "silhouette"
+        )
+    if fitted.tree:
+        summary["tree"] = _tree(trained)
+    if trained.settings.label is not None:
+        summary |= _label_table(trained, trained.settings.label)
+    if trained.previous is not None:
+        summary["previous"] = _since(trained, trained.previous)
+    return summary
+
+
+def _warnings(trained: Trained) -> list[str]:
+    fitted, ks, k = trained.fitted, trained.plan.ks, trained.model.k
+    warnings = []
+    if fitted.run.ending == "max_iter":
+        warnings.append(
+            f"Not converged: labels were still changing after {len(fitted.run.history)} iterations. Raise --max-iter."
+        )
+    if fitted.run.ending == "cycle":
+        warnings.append(
+            "Not converged: the centers came back to an earlier state, so the fit stopped at that cycle."
+        )
+    if k < ks[0]:
+        why = (
+            "no other cluster reaches --min-split or has two distinct rows"
+            if trained.plan.smallest_split > 1 or 0 < trained.plan.smallest_split < 1
+            else f"the data has only {k} distinct row{'s' * (k > 1)}"
+        )
+        warnings.append(f"k is {k}, not {ks[0]}: {why}.")
+    warnings += _skipped(trained.survey.rows - sum(trained.model.training["sizes"]))
+    if fitted.weak:
+        warnings.append(
+            "The data shows no clear structure: these clusters cut up one cloud of rows, and other cuts would do about as well."
+        )
+    if len(fitted.sweep) > 1 and fitted.run.cost and (k == ks[-1] or k == ks[0] > 2):
+        warnings.append(
+            f"The chosen k, {k}, is at the edge of the range {ks[0]}..{ks[-1]}. Try a wider --k."
+        )
+    elif len(fitted.sweep) > 1 and k == ks[0]:
+        warnings.append(
+            f"The chosen k, {k}, is at the lower edge of the range. For finer clusters, start --k higher."
+        )
+    return warnings
+
+
+def _skipped(count: int) -> list[str]:
+    rows = f"{count:,} rows were" if count > 1 else "1 row was"
+    return (
+        [f"{rows} skipped for missing numbers. Fitting with --missing impute keeps such rows."]
+        if count
+        else []
+    )
+
+
+def _tree(trained: Trained) -> list[Summary]:
+    """The nodes from the root down. Weights and costs are estimates from the sample."""
+    tree, numbers = trained.fitted.tree, trained.fitted.leaf_numbers
+    assert tree is not None and numbers is not None
+    cluster_of = {
+        id(leaf): int(number) for leaf, number in zip(tree.leaves(), numbers, strict=False)
+    }
+    nodes: list[Any] = [(tree, None)]
+    for at, (node, _) in enumerate(nodes):  # grows as it goes
+        nodes.extend((child, at) for child in node.children)
+    unit = trained.model.objective.cost_unit
+    return [
+        {"node": at, "parent": parent, "split": node.split or None, "cluster": cluster_of.get(id(node)),
+         "weight": node.weight, "cost": node.cost * unit}
+        for at, (node, parent) in enumerate(nodes)
+    ]  # fmt: skip
+
+
+def _label_table(trained: Trained, label: str) -> Summary:
+    counts = trained.engine.run(
+        partial(count_labels, trained.model, label), "count the labels"
+    ).arrays[0]
+    column = {value: at for at, value in enumerate(in_order(value for _, value in counts))}
+    table: dict[str, dict[str, int]] = {str(cluster): {} for cluster in range(trained.model.k)}
+    for cluster, value in sorted(counts, key=lambda pair: column[pair[1]]):
+        table[str(cluster)][value] = counts[cluster, value]
+    cells = np.array(
+        [(cluster, column[value], count) for (cluster, value), count in counts.items()]
+    ).T
+    return {
+        "label": label,
+        "label_table": table,
+        "purity": purity(*cells),
+        "adjusted_rand_index": adjusted_rand_index(*cells),
+    }
+
+
+def _since(trained: Trained, previous: Model) -> Summary:
+    model, earlier = trained.model, trained.plan.earlier
+    assert earlier is not None
+    shared = min(model.k, len(earlier))
+    moves = model.objective.distances(
+        model.objective.metric.moves(earlier[:shared], model.centers[:shared])
+    )
+    comparable = previous
+    if set(previous.encoder.names) != set(model.encoder.names):
+        comparable = previous.on_columns(model.encoder.numeric)
+    both, switched = trained.engine.run(
+        partial(count_switched, model, comparable), "compare with the previous model"
+    ).arrays
+    return {
+        "model_id": previous.id,
+        "center_moves": moves.tolist() + [None] * (model.k - shared),
+        "rows_changed_share": switched / both if both else None,
+    }
+
+
+def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summary:
+    sizes, _, costs = assessment.totals
+    costs, usable = costs * model.objective.cost_unit, int(sizes.sum())
+    trained = np.array(model.training.get("sizes", []), float)  # a model from MLlib has none
+    names = [category.name for category in model.encoder.categorical]
+    unseen = {
+        name: int(count) for name, count in zip(names, assessment.unseen, strict=True) if count
+    }
+    return model_summary(model) | {
+        "cost": float(costs.sum()),
+        "rows": assessment.rows,
+        "rows_skipped": assessment.rows - usable,
+        "engine": engine,
+        "warnings": _skipped(assessment.rows - usable)
+        + [
+            f'{count:,} rows have a category in "{name}" that training never saw.'
+            for name, count in unseen.items()
+        ],
+        "clusters": [
+            {"id": at, "size": int(sizes[at]), "cost": float(costs[at])} for at in range(model.k)
+        ],
+        "drift": {
+            "population_stability_index": stability_index(trained, sizes)
+            if usable and trained.size
+            else None,
+            "shares": (sizes / usable).tolist() if usable else None,
+            "training_shares": (trained / trained.sum()).tolist() if trained.size else None,
+            "mean_cost": float(costs.sum() / usable) if usable else None,
+            "training_mean_cost": sum(model.training["costs"]) / sum(model.training["weights"])
+            if trained.size
+            else None,
+            "unseen_categories": unseen,
+        },
+    }

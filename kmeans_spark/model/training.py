@@ -1,0 +1,182 @@
+"""From a table and settings to a model. All three interfaces fit through `train`."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from kmeans_spark.core.engine import Engine
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.fitting import SEEDINGS, Fitted, Fitting, Observer, Plan
+from kmeans_spark.core.loop import Limits
+from kmeans_spark.core.objectives import OBJECTIVES, Objective
+from kmeans_spark.core.passes import Problem, checksum
+from kmeans_spark.features.encoder import Encoder
+from kmeans_spark.features.learning import Learner, categories
+from kmeans_spark.features.roles import Roles, require
+from kmeans_spark.features.survey import Survey, survey
+from kmeans_spark.features.table import Table
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.settings import AUTO_KS, Settings
+from kmeans_spark.model.start import Start
+
+MOST_STATISTIC_BYTES = (
+    1 << 30
+)  # one pass's sums and counters, at 16 bytes per cluster and number or category
+ROWS_PER_AUTO_K = 5  # `auto` tries no k that leaves fewer rows per cluster
+
+
+class Progress(Observer):
+    """Also hears what was decided about the table, before any iteration."""
+
+    wants_fingerprint = False
+
+    def prepared(self, model: Model, left_out: dict[str, str], fingerprint: str) -> None:
+        """`model` has no centers yet. The fingerprint stands for the rows and the settings."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A finished fit. Its engine holds the rows until `train`'s block ends."""
+
+    model: Model
+    fitted: Fitted
+    settings: Settings  # with what a previous model supplied
+    plan: Plan
+    engine: Engine
+    survey: Survey
+    left_out: dict[str, str]
+    previous: Model | None
+
+
+@contextmanager
+def train(
+    table: Table,
+    settings: Settings,
+    start: Start | None = None,
+    progress: Progress | None = None,
+    scored: bool = True,
+) -> Iterator[Trained]:
+    start, progress = start or Start(), progress or Progress()
+    settings = start.completed(settings, table)
+    roles = _roles(table, settings)
+    extras = table.fields(settings.describe)
+    progress.stage("Reading the rows")
+    with table.load(roles.reader(table.cells, settings.weight, extras, settings.label)) as engine:
+        surveyed = engine.run(partial(survey, roles.guessed), "read the rows")
+        roles = roles.refined(surveyed)
+        model, rows = _prepare(engine, roles, surveyed, settings, start)
+        plan = _plan(settings, start, model, rows, scored)
+        engine.encode(model.encoder.training_block)
+        fingerprint = _fingerprint(engine, model, plan) if progress.wants_fingerprint else ""
+        progress.prepared(model, roles.left_out, fingerprint)
+        problem = Problem(engine, model.objective, rows, surveyed.nbytes * rows // surveyed.rows)
+        fitted = Fitting(problem, plan, progress).fit()
+        sizes, weights, costs = fitted.run.totals
+        training = {
+            "sizes": sizes.astype(np.int64).tolist(),
+            "weights": weights.tolist(),
+            "costs": (costs * model.objective.cost_unit).tolist(),
+            "iterations": len(fitted.run.history),
+            "settings": settings.model_dump(
+                mode="json", include=set(Settings.model_fields) - {"init"}
+            ),
+        }
+        model = replace(model, centers=fitted.run.centers, training=training)
+        yield Trained(
+            model, fitted, settings, plan, engine, surveyed, roles.left_out, start.previous
+        )
+
+
+def _roles(table: Table, settings: Settings) -> Roles:
+    single = {"label": settings.label, "weight": settings.weight}
+    named = {option: () if name is None else (name,) for option, name in single.items()}
+    named |= {
+        option: getattr(settings, option)
+        for option in ("features", "exclude", "categorical", "describe")
+    }
+    for option, names in named.items():
+        require(names, table.names, f"--{option}")
+    apart = {*settings.exclude, *settings.describe, *single.values(), *table.not_features}
+    names = settings.features or [name for name in table.names if name not in apart]
+    algorithm = settings.algorithm or ("kmeans" if settings.distance == "cosine" else "kprototypes")
+    kind = OBJECTIVES[algorithm, settings.distance]
+    return Roles.of(
+        table.fields(names),
+        settings.features,
+        settings.categorical,
+        kind.takes_numbers,
+        kind.takes_categories,
+    )
+
+
+def _prepare(
+    engine: Engine, roles: Roles, surveyed: Survey, settings: Settings, start: Start
+) -> tuple[Model, int]:
+    """A model that lacks only its centers, and the number of usable rows."""
+    by_types = "kmeans" if not roles.categorical else "kprototypes" if roles.numeric else "kmodes"
+    algorithm = settings.algorithm or by_types
+    kind: type[Objective] = OBJECTIVES[algorithm, settings.distance]
+    if not kind.takes_sparse and any(column.sparse for column in roles.numeric):
+        raise InputError(f"Sparse rows work with k-means and cosine, not with {algorithm}.")
+    if settings.gamma is not None and not (kind.takes_numbers and kind.takes_categories):
+        raise InputError(f"--gamma is for k-prototypes, but the algorithm is {algorithm}.")
+    given = start.categories(roles)
+    vocabularies = {
+        name: [*surveyed.values(name), *given.get(name, ())] for name in roles.categorical
+    }
+    encoder = Encoder(
+        roles.names,
+        roles.numeric,
+        categories(vocabularies, settings.levels),
+        settings.missing,
+        unit_rows=kind.unit_rows,
+    )
+    scaling = "standard" if settings.scale == "auto" and kind.takes_categories else settings.scale
+    learner = Learner(engine, encoder, surveyed, scaling, settings.weight is not None)
+    rows = learner.usable_rows(settings.max_skipped)
+    encoder = learner.learn(robust_fill=not kind.squared)
+    gamma = learner.gamma(encoder) if settings.gamma is None else settings.gamma
+    return Model(algorithm, settings.distance, gamma, encoder, np.empty((0, 0))), rows
+
+
+def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: bool) -> Plan:
+    encoder, ks = model.encoder, settings.ks
+    given, earlier = start.encoded(encoder, settings)
+    if given is not None:
+        ks = range(len(given), len(given) + 1)
+    elif ks is None:
+        ks = range(
+            AUTO_KS.start, max(min(AUTO_KS.stop, rows // ROWS_PER_AUTO_K + 1), AUTO_KS.start + 1)
+        )
+    width = encoder.width + int(encoder.offsets[-1])
+    if 16 * min(ks[-1], rows) * width > MOST_STATISTIC_BYTES:
+        raise InputError(
+            f"{ks[-1]:,} clusters of {width:,} numbers and categories each are over the limit of "
+            f"{MOST_STATISTIC_BYTES // 16:,} in all. Lower k, or use fewer columns or categories."
+        )
+    if settings.fit_rows and settings.fit_rows < min(2 * ks[-1], rows):
+        raise InputError(
+            f"--fit-rows must be at least twice k, {2 * ks[-1]:,}, but it is {settings.fit_rows:,}."
+        )
+    init = settings.init if settings.init in SEEDINGS else "auto"
+    limits = Limits(settings.max_iter, settings.tol)
+    return Plan(
+        ks, init, given, earlier, settings.bisecting, settings.min_split, settings.n_init,
+        limits, settings.seed, settings.fit_rows, scored,
+    )  # fmt: skip
+
+
+def _fingerprint(engine: Engine, model: Model, plan: Plan) -> str:
+    rows = engine.run(checksum, "check the rows").arrays[0] % 2**64
+    digest = hashlib.sha256(
+        repr((rows, model.id, replace(plan, given=None, earlier=None))).encode()
+    )
+    for centers in (plan.given, plan.earlier):
+        digest.update(b"-" if centers is None else centers.tobytes())
+    return digest.hexdigest()
