@@ -1,0 +1,1 @@
+"""The Spark engine, and DataFrames in and out. No clustering arithmetic."""

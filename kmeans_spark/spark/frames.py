@@ -1,0 +1,157 @@
+"""A DataFrame as a table to fit on, and the columns that a model adds to one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from kmeans_spark.core.engine import Engine
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.cells import CellFormat
+from kmeans_spark.features.reader import Reader
+from kmeans_spark.features.roles import Field, Kind
+from kmeans_spark.features.table import NARROW, PROBED_ROWS, described_list
+from kmeans_spark.model.model import Model, predict_columns
+from kmeans_spark.spark.engine import SparkEngine
+from kmeans_spark.spark.shipping import our_python, shipped
+from kmeans_spark.spark.worker import Renamed, Source
+
+
+def column(name: str) -> Any:
+    """A column by its literal name, dots and backticks included."""
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def is_vector(kind: Any) -> bool:
+    return type(kind).__name__ == "VectorUDT"
+
+
+def kind_of(kind: Any) -> Kind:
+    if is_vector(kind) or (
+        isinstance(kind, T.ArrayType)
+        and isinstance(kind.elementType, T.NumericType | T.BooleanType)
+    ):
+        return "list"
+    kinds: list[tuple[Any, Kind]] = [
+        (T.NumericType, "number"),
+        (T.BooleanType, "boolean"),
+        (T.StringType | T.VarcharType | T.CharType, "text"),
+        (T.DateType | T.TimestampType | T.TimestampNTZType, "date"),
+        (T.NullType, "empty"),
+    ]
+    return next((name for types, name in kinds if isinstance(kind, types)), "other")
+
+
+def feature_columns(frame: Any, reader: Reader) -> list[Any]:
+    """The reader's columns, under their positions, in the types that reach Python fastest."""
+    types = {field.name: field.dataType for field in frame.schema}
+    numeric, selected = {c.name: c for c in reader.numeric}, []
+    for at, name in enumerate(reader.names):
+        value = column(name)
+        if is_vector(types[name]) and name in numeric:
+            value = F.unwrap_udt(value) if numeric[name].sparse else _as_array(value)
+        elif name not in numeric and isinstance(types[name], T.IntegralType):
+            value = value.cast("string")  # pandas would turn integers with nulls into floats
+        selected.append(value.alias(f"_{at}"))
+    return selected
+
+
+def _as_array(vector: Any) -> Any:
+    """Ten times faster than sending the Vector itself. `vector_to_array` alone fails on a null."""
+    from pyspark.ml.functions import vector_to_array
+
+    return F.when(vector.isNotNull(), vector_to_array(vector))
+
+
+class FrameTable:
+    cells = CellFormat()
+    not_features: tuple[str, ...] = ()
+
+    def __init__(self, frame: Any) -> None:
+        if frame.isStreaming:
+            raise InputError(
+                "A streaming DataFrame cannot be fitted. Fit on a batch, then transform the stream."
+            )
+        self.frame = frame
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.frame.columns
+
+    def fields(self, names: Sequence[str]) -> list[Field]:
+        schema = {field.name: field for field in self.frame.schema}
+        fields = [Field(name, kind_of(schema[name].dataType)) for name in names]
+        return [self._list_field(schema[f.name]) if f.kind == "list" else f for f in fields]
+
+    def _list_field(self, field: Any) -> Field:
+        name, value = field.name, column(field.name)
+        declared = field.metadata.get("ml_attr", {}).get("num_attrs", 0)
+        if 0 < declared <= NARROW:
+            return Field(name, "list", declared)
+        if is_vector(field.dataType):
+            parts = F.unwrap_udt(value)
+            sizes = [
+                F.when(parts["type"] == 0, parts["size"]).otherwise(F.size(parts["values"])),
+                F.size(parts["values"]),
+            ]
+        else:
+            sizes = [F.size(value)] * 2
+        rows = self.frame.where(value.isNotNull()).select(*sizes).head(PROBED_ROWS)
+        return described_list(name, [row[0] for row in rows], [row[1] for row in rows])
+
+    def source(self, reader: Reader) -> tuple[Any, Source]:
+        """What crosses into Python, and how it becomes raw blocks there."""
+        return self.frame.select(*feature_columns(self.frame, reader)), Source(
+            Renamed(tuple(reader.names)), reader
+        )
+
+    @contextmanager
+    def load(self, reader: Reader, once: bool = False) -> Iterator[Engine]:
+        engine = SparkEngine(*self.source(reader), once)
+        try:
+            yield engine
+        finally:
+            engine.close()
+
+
+def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) -> list[Any]:
+    """Lazy columns: each row's cluster, and its distance if wanted. Only the features go to Python."""
+    call = shipped(partial(predict_columns, model, reader, with_distances))
+    returned = "cluster int, distance double" if with_distances else "int"
+
+    def on_arrow(*columns):  # type: ignore[no-untyped-def]  # Spark reads a UDF's annotations
+        arrays = call(columns)
+        return (
+            pa.StructArray.from_arrays(arrays, ["cluster", "distance"])
+            if with_distances
+            else arrays[0]
+        )
+
+    def on_pandas(*columns):  # type: ignore[no-untyped-def]
+        import pandas as pd
+
+        arrays = [
+            pa.StructArray.from_arrays([pa.array(c[part], from_pandas=True) for part in c], list(c)) if c.ndim == 2 else pa.array(c)
+            for c in columns
+        ]  # fmt: skip
+        outputs = [array.to_pandas() for array in call(arrays)]
+        return (
+            pd.DataFrame({"cluster": outputs[0], "distance": outputs[1]})
+            if with_distances
+            else outputs[0]
+        )
+
+    with our_python(frame.sparkSession):
+        udf = (
+            F.arrow_udf(on_arrow, returned)
+            if hasattr(F, "arrow_udf")
+            else F.pandas_udf(on_pandas, returned)
+        )  # type: ignore[call-overload]
+        result = udf(*feature_columns(frame, reader))
+    return [result["cluster"], result["distance"]] if with_distances else [result]

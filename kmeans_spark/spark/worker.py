@@ -1,0 +1,185 @@
+"""What runs in Spark's Python workers: loading a partition, and running a pass over it."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import zipimport
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from kmeans_spark.core.block import Block
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.reader import RawBlock, Reader, gathered
+from kmeans_spark.spark import scratch
+
+Batches = Iterable[pa.RecordBatch]
+Decode = Callable[[Batches], Batches]  # from the DataFrame's batches to ones with the table's names
+MANY_OBJECTS = 20_000  # more live objects than this make each garbage collection noticeable
+
+
+@dataclass(frozen=True)
+class Renamed:
+    """Columns travel under their positions, since `mapInArrow` cannot take every name."""
+
+    names: tuple[str, ...]
+
+    def __call__(self, batches: Batches) -> Batches:
+        return (
+            pa.RecordBatch.from_arrays(batch.columns, names=list(self.names)) for batch in batches
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    decode: Decode
+    reader: Reader
+
+    def blocks(self, batches: Batches) -> Iterator[RawBlock]:
+        return (self.reader.read(run) for run, _ in gathered(self.decode(batches)))
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Where a partition's blocks were put."""
+
+    partition: int
+    folder: str = ""
+    blocks: int = 0
+    error: Exception | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A pass over some partitions."""
+
+    value: Any = None
+    rows: int = 0
+    checksum: int = 0
+    largest: int = 0  # the rows of the largest partition
+    missing: tuple[int, ...] = ()  # partitions whose blocks were not where their task ran
+    homes: frozenset[str] = frozenset()  # the executors' folders that hold blocks
+    error: Exception | None = None  # returned, not raised, so that Spark does not retry bad input
+
+    def merge(self, other: Outcome) -> Outcome:
+        both = self.value is not None and other.value is not None
+        return Outcome(
+            self.value.merge(other.value)
+            if both
+            else other.value
+            if self.value is None
+            else self.value,
+            self.rows + other.rows,
+            (self.checksum + other.checksum) % 2**64,
+            max(self.largest, other.largest),
+            self.missing + other.missing,
+            self.homes | other.homes,
+            self.error or other.error,
+        )
+
+
+@dataclass(frozen=True)
+class Load:
+    fit: str
+    source: Source
+
+    def __call__(self, partition: int, batches: Batches) -> Handle:
+        blocks = 0
+        try:
+            folder = scratch.new_folder(self.fit, partition)
+            for raw in self.source.blocks(batches):
+                scratch.save(raw, folder / f"{blocks}.raw")
+                blocks += 1
+        except (InputError, OSError) as error:
+            return Handle(partition, error=error)
+        return Handle(partition, str(folder), blocks)
+
+
+@dataclass(frozen=True)
+class Pass:
+    task: Callable[[Any], Any]
+    encoding: Callable[[Any], Block] | None
+    only: frozenset[int] | None = None  # the partitions still to do, on a second try
+
+    def on_stored(self, _: int, handles: Iterable[Handle]) -> Outcome:
+        outcome = Outcome()
+        for handle in handles:
+            if self.only is None or handle.partition in self.only:
+                outcome = outcome.merge(self._on_handle(handle))
+        return outcome
+
+    def on_source(self, source: Source, _: int, batches: Batches) -> Outcome:
+        return self._on_shards(
+            scratch.PassingShard(raw, self.encoding) for raw in source.blocks(batches)
+        )
+
+    def _on_handle(self, handle: Handle) -> Outcome:
+        folder = Path(handle.folder)
+        if handle.error or not handle.blocks:
+            return Outcome(error=handle.error)
+        if not scratch.is_ours(folder):
+            return Outcome(missing=(handle.partition,))
+        try:
+            outcome = self._on_shards(
+                scratch.StoredShard(folder / f"{n}.raw", self.encoding)
+                for n in range(handle.blocks)
+            )
+        except scratch.Lost:
+            return Outcome(missing=(handle.partition,))
+        return outcome.merge(Outcome(largest=outcome.rows, homes=frozenset([home()])))
+
+    def _on_shards(self, shards: Iterable[scratch.PassingShard]) -> Outcome:
+        outcome = Outcome()
+        try:
+            for shard in shards:
+                checksum = shard.encoded[1] if self.encoding else 0
+                outcome = outcome.merge(Outcome(self.task(shard), len(shard.raw), checksum))
+        except InputError as error:
+            return Outcome(error=error)
+        return outcome
+
+
+def home() -> str:
+    return ",".join(map(str, scratch.roots()))
+
+
+def combine(_: int, outcomes: Iterable[Outcome]) -> Outcome:
+    total = Outcome()
+    for outcome in outcomes:
+        total = total.merge(outcome)
+    return total
+
+
+def clean(fit: str, _: int, rows: Iterable[Any]) -> str:
+    for _row in rows:
+        pass
+    scratch.remove(fit)
+    return home()
+
+
+def rest() -> None:
+    """Spare the next task the chores that Spark's worker does between tasks.
+
+    It collects garbage, which takes 50 ms once numba is loaded unless those objects are frozen,
+    and before Spark 4.1 it rereads the index of every zip on the path for each cached importer.
+    """
+    if len(gc.get_objects()) > MANY_OBJECTS:
+        gc.collect()
+        gc.freeze()
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimport.zipimporter):
+            del sys.path_importer_cache[path]
+
+
+def decoded_for(
+    source: Source, function: Callable[[Batches], Any], _: int, batches: Batches
+) -> Any:
+    """A function of a partition's decoded batches, or the error that the input raised."""
+    try:
+        return function(source.decode(batches))
+    except InputError as error:
+        return error
