@@ -1,0 +1,160 @@
+"""The `fit` command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from kmeans_spark.cli.job import Job
+from kmeans_spark.cli.options import FitOptions
+from kmeans_spark.cli.terminal import Terminal
+from kmeans_spark.core.block import Centers
+from kmeans_spark.core.errors import InputError, near_miss
+from kmeans_spark.core.fitting import SEEDINGS
+from kmeans_spark.core.loop import Step
+from kmeans_spark.features.reader import picked_rows
+from kmeans_spark.features.roles import require
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.start import Start
+from kmeans_spark.model.storage import model_files
+from kmeans_spark.model.summary import fit_summary, lists_centers
+from kmeans_spark.model.training import Progress, train
+from kmeans_spark.tables.assignments import assign_locally, write_on_spark
+from kmeans_spark.tables.centers import centers_csv, read_centers
+from kmeans_spark.tables.checkpoints import Checkpoint
+from kmeans_spark.tables.folders import staged
+from kmeans_spark.tables.models import write_files
+
+METHODS = ("auto", *SEEDINGS)
+
+
+class Watched(Progress):
+    """Shows the fit on the terminal, and keeps its checkpoint."""
+
+    def __init__(self, terminal: Terminal, checkpoint: Checkpoint | None) -> None:
+        self.terminal, self.checkpoint, self.wants_fingerprint = (
+            terminal,
+            checkpoint,
+            checkpoint is not None,
+        )
+
+    def stage(self, text: str) -> None:
+        self.terminal.stage(text)
+
+    def prepared(self, model: Model, left_out: dict[str, str], fingerprint: str) -> None:
+        self._cost_unit = model.objective.cost_unit
+        self.terminal.choices(model, left_out)
+        if self.checkpoint:
+            self.checkpoint.open(fingerprint)
+
+    def step(self, run: int, history: Sequence[Step], centers: Centers) -> None:
+        if self.checkpoint:
+            self.checkpoint.save(run, history, centers)
+        step = history[-1]
+        self.terminal.iteration(
+            len(history), step.cost * self._cost_unit, step.changed, step.seconds
+        )
+
+    def recall(self, run: int) -> tuple[Sequence[Step], Centers] | None:
+        saved = self.checkpoint.recall(run) if self.checkpoint else None
+        if saved:
+            self.terminal.say(f"Resuming from iteration {len(saved[0])} of the checkpoint")
+        return saved
+
+
+class Fit(Job):
+    options: FitOptions
+
+    def __init__(self, options: FitOptions) -> None:
+        self.init_path = None if options.init in METHODS else options.init
+        super().__init__(
+            options,
+            {
+                "the previous model": options.previous,
+                "the starting centers": self.init_path,
+                "--checkpoint": options.checkpoint,
+            },
+        )
+
+    def on_table(self, table: Any) -> int:
+        options, wanted = self.options, self.assignments(table)
+        start, settings = self._start(table)
+        checkpoint = (
+            Checkpoint(*self.places.locate(options.checkpoint, "--checkpoint"))
+            if options.checkpoint
+            else None
+        )
+        with ExitStack() as held:
+            with self.timed("fit"):
+                trained = held.enter_context(
+                    train(table, settings, start, Watched(self.terminal, checkpoint))
+                )
+            model, summary, resolved = trained.model, fit_summary(trained), trained.settings
+        del trained  # frees the rows
+        settings = options.model_copy(update=dict(resolved))
+        with staged(self.store, self.out, options.overwrite) as staging:
+            folder = staging.folder
+            self.terminal.stage("Writing the output")
+            with self.timed("assignments"):
+                if wanted and self.places.on_spark:
+                    write_on_spark(table, model, wanted, self.store.uri(folder))
+                elif wanted:
+                    assign_locally(table, model, wanted, folder)
+            write_files(self.store, f"{folder}/model", model_files(model))
+            if lists_centers(model):
+                self.store.write(
+                    f"{folder}/centers.csv", centers_csv(model, options.prediction_col)
+                )
+            summary = self.recorded(summary, "fit", "success", settings)
+            self.write_summary(folder, summary)
+        if checkpoint:
+            checkpoint.clear()
+        self.terminal.result(summary, options.out)
+        return 0
+
+    def _start(self, table: Any) -> tuple[Start, FitOptions]:
+        """Where to start, and the options with the features that a table of centers implies."""
+        options, start = self.options, Start()
+        if options.init_rows and options.init != "auto":
+            raise InputError("Give --init or --init-rows, not both.")
+        if options.init_rows:
+            start = Start(self._rows(table), table.cells)
+        elif self.init_path is not None:
+            store, path = self.places.locate(self.init_path, "--init")
+            if not store.exists(path) or store.list(path) is not None:
+                hint = near_miss(self.init_path, METHODS)
+                raise InputError(
+                    f'--init "{self.init_path}" is not {", ".join(METHODS)} or a file of centers.{hint}'
+                )
+            start, named = read_centers(
+                store.read(path), f'"{self.init_path}"', table.names, options.prediction_col
+            )
+            named = [
+                name
+                for name in named
+                if name not in (options.label, options.weight, *options.exclude)
+            ]
+            if named and not (options.features or options.previous):
+                options = options.model_copy(update={"features": tuple(named)})
+        if options.previous:
+            start = replace(start, previous=self.places.model(options.previous, "--previous"))
+        return start, options
+
+    def _rows(self, table: Any) -> Any:
+        require(self.options.features, table.names, "--features")
+        names, pick = (
+            self.options.features or table.names,
+            partial(picked_rows, self.options.init_rows),
+        )
+        if table.file_count != 1:
+            raise InputError(
+                "--init-rows needs a single input file, since rows have no order otherwise. Use --init with a table."
+            )
+        return (
+            table.each_partition(names, pick, whole=True)[0]
+            if self.places.on_spark
+            else pick(table.batches(names))
+        )

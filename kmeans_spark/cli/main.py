@@ -1,0 +1,141 @@
+"""The `kmeans-spark` program: flags made from the declared options, and the exit status."""
+
+from __future__ import annotations
+
+import inspect
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from kmeans_spark import __version__
+from kmeans_spark.cli.options import FitOptions, OutputOptions, PredictOptions, RunOptions, resolve
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.model.settings import Checked
+from kmeans_spark.tables.options import ReadOptions
+from kmeans_spark.tables.stores import without_secrets
+
+BAD_INPUT, FAILED = 2, 1
+_PANELS: dict[str, type[Checked]] = {
+    "Reading": ReadOptions,
+    "Output": OutputOptions,
+    "Running": RunOptions,
+}
+
+
+def _flag(name: str, field: Any) -> inspect.Parameter:
+    flag, is_switch = "--" + name.replace("_", "-"), field.annotation in (bool, bool | None)
+    panel = next(
+        (title for title, group in _PANELS.items() if name in group.model_fields), "Clustering"
+    )
+    has_default = not (field.is_required() or is_switch or field.default in (None, ()))
+    option = typer.Option(
+        None,
+        f"{flag}/--no-{name}" if field.annotation == bool | None else flag,
+        help=field.description + (f" The default is {field.default}." if has_default else ""),
+        metavar=None if is_switch else "VALUE",
+        rich_help_panel=panel,
+        show_default=False,
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=option,
+        annotation=bool | None if is_switch else str | None,
+    )
+
+
+def _command(kind: type[Checked], run: Callable[[Any], int]) -> Callable[..., None]:
+    def command(**flags: Any) -> None:
+        raise typer.Exit(_status(lambda: run(resolve(kind, flags))))
+
+    source = typer.Argument(
+        None,
+        metavar="INPUT",
+        help="A file, folder, glob or URI, or table:db.name.",
+        show_default=False,
+    )
+    config = typer.Option(
+        None,
+        metavar="FILE",
+        help="A TOML file with any of these options. Flags win.",
+        show_default=False,
+    )
+    parameters = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=str | None
+        )
+        for name, default in (("input", source), ("config", config))
+    ] + [_flag(name, field) for name, field in kind.model_fields.items() if name != "input"]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _status(run: Callable[[], int]) -> int:
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # a scheduler's stop cleans up like Ctrl-C
+    try:
+        return run()
+    except KeyboardInterrupt:
+        return _fail("interrupted.", FAILED)
+    except InputError as error:
+        return _fail(str(error), BAD_INPUT)
+    except (OSError, MemoryError) as error:
+        return _fail(str(error) or "out of memory. Try --engine spark.", FAILED)
+    except Exception as error:
+        from kmeans_spark.cli.places import explained
+
+        if (known := explained(error)) is None:
+            raise
+        return _fail(known[0], BAD_INPUT if known[1] else FAILED)
+
+
+def _fail(message: str, status: int) -> int:
+    from kmeans_spark.cli.terminal import printable
+
+    print(f"Error: {printable(without_secrets(message))}", file=sys.stderr)
+    return status
+
+
+def _fit(options: FitOptions) -> int:
+    from kmeans_spark.cli.fit import Fit
+
+    return Fit(options).run()
+
+
+def _predict(options: PredictOptions) -> int:
+    from kmeans_spark.cli.predict import Predict
+
+    return Predict(options).run()
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"kmeans-spark {__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: bool = typer.Option(False, "--version", callback=_version, help="Print the version."),
+) -> None:
+    """Cluster a table with k-means, k-medians, k-modes or k-prototypes, in this process or on Spark."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        callback=_program,
+    )
+    app.command("fit", help="Find clusters, and write the assignments, the model and a report.")(
+        _command(FitOptions, _fit)
+    )
+    app.command("predict", help="Assign rows to the clusters of a saved model.")(
+        _command(PredictOptions, _predict)
+    )
+    app(arguments, prog_name="kmeans-spark")

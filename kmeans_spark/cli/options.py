@@ -1,0 +1,89 @@
+"""The options of the two commands, and the config file that can hold any of them."""
+
+from __future__ import annotations
+
+import tomllib
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.model.settings import Checked, Names, Numbers, Settings
+from kmeans_spark.tables.options import ReadOptions
+
+Options = TypeVar("Options", bound=Checked)
+
+
+class RunOptions(Checked):
+    engine: Literal["local", "spark"] | None = Field(
+        None, description="local (in this process) or spark. By default, by the input."
+    )
+    master: str | None = Field(None, description="A Spark master. The default is local[*].")
+    remote: str | None = Field(None, description="A Spark Connect URL.")
+    quiet: bool = Field(False, description="Print only errors and warnings.")
+
+
+class OutputOptions(Checked):
+    out: str = Field(min_length=1, description="The folder to write.")
+    overwrite: bool = Field(False, description="Replace an earlier output in that folder.")
+    keep: Names | None = Field(
+        None, description="The input columns to copy into the assignments. By default, all."
+    )
+    out_format: Literal["csv", "parquet"] | None = Field(
+        None, description="csv or parquet. By default, like the input."
+    )
+    prediction_col: str = Field(
+        "cluster", min_length=1, description="The name of the cluster column."
+    )
+    distance_col: str = Field(
+        "distance", min_length=1, description="The name of the distance column."
+    )
+    no_assignments: bool = Field(False, description="Write no assignments.")
+
+
+class JobOptions(RunOptions, ReadOptions, OutputOptions):
+    input: str = Field(min_length=1)
+
+
+class FitOptions(Settings, JobOptions):
+    init_rows: Numbers = Field((), description="Start from these data rows, counted from 1.")
+    previous: str | None = Field(
+        None, description="A saved model to continue, keeping its cluster numbers."
+    )
+    checkpoint: str | None = Field(
+        None, description="A folder from which an interrupted fit resumes."
+    )
+    no_report: bool = Field(False, description="Write no report or picture.")
+
+
+class PredictOptions(JobOptions):
+    model: str = Field(min_length=1, description="The saved model: DIR/model of a fit.")
+    features: Names = Field((), description="Read the model's numbers from these columns instead.")
+    max_skipped: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Fail when a larger share of rows is skipped. By default, as in the fit.",
+    )
+    allow_empty: bool = Field(False, description="Accept an input with no rows.")
+    fail_on_drift: float | None = Field(
+        None, ge=0, description="Exit 3 when the population stability index exceeds this."
+    )
+
+
+def resolve(kind: type[Options], flags: dict[str, Any]) -> Options:
+    """Flags win over the config file."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    saved: dict[str, Any] = {}
+    if (path := given.pop("config", None)) is not None:
+        try:
+            with open(path, encoding="utf-8-sig") as file:
+                saved = {
+                    key.replace("-", "_"): value
+                    for key, value in tomllib.loads(file.read()).items()
+                }
+        except (OSError, ValueError) as error:
+            raise InputError(f'The config file "{path}" cannot be read: {error}') from None
+    if "input" not in saved | given:
+        raise InputError("Name the INPUT: a file, folder, glob or URI, or table:db.name.")
+    return kind.checked(saved | given)

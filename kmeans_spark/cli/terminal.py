@@ -1,0 +1,161 @@
+"""Progress on standard error, and the result on standard output."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.summary import Summary
+from kmeans_spark.tables.stores import without_secrets
+
+MOST_LISTED = 30  # clusters or columns on the screen; summary.json has them all
+LOG_SECONDS = 2.0  # between log lines about iterations, after the first few
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters made harmless."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_LISTED]) + (
+        f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    )
+
+
+class Terminal:
+    """A live status line on a terminal, and plain log lines elsewhere."""
+
+    def __init__(self, quiet: bool) -> None:
+        plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+        self.quiet, self._logged = quiet, 0.0
+        self._errors, self._output = Console(stderr=True, soft_wrap=True, **plain), Console(**plain)
+        self._status = self._errors.status("") if self._errors.is_terminal and not quiet else None
+        if not self._output.is_terminal:
+            self._output.width = 200
+
+    def __enter__(self) -> Self:
+        if self._status:
+            self._status.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._status:
+            self._status.stop()
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            self._errors.print(printable(text))
+
+    def stage(self, text: str) -> None:
+        if self._status:
+            self._status.update(Text(text))
+        else:
+            self.say(text)
+
+    def iteration(self, number: int, cost: float, changed: int, seconds: float) -> None:
+        if (
+            self._status
+            or number <= 10
+            or not changed
+            or time.monotonic() > self._logged + LOG_SECONDS
+        ):
+            self._logged = time.monotonic()
+            self.stage(
+                f"Iteration {number}: cost {cost:.8g}, {changed:,} labels changed, {seconds:.2f} s"
+            )
+
+    def choices(self, model: Model, left_out: dict[str, str]) -> None:
+        encoder = model.encoder
+        for kind, columns in (("Numbers", encoder.numeric), ("Categories", encoder.categorical)):
+            if columns:
+                self.say(f"{kind}: {_listed([column.name for column in columns])}")
+        for reason in dict.fromkeys(left_out.values()):
+            self.say(
+                f"Left out: {_listed([name for name, why in left_out.items() if why == reason])}: {reason}"
+            )
+        cosine = " (cosine)" if model.distance == "cosine" else ""
+        gamma = f", gamma {model.gamma:.4g}" if encoder.numeric and encoder.categorical else ""
+        self.say(f"Algorithm: {model.algorithm}{cosine}, scale {encoder.scaling}{gamma}")
+
+    def result(self, summary: Summary, out: str) -> None:
+        self.__exit__()
+        for warning in summary["warnings"]:
+            self._errors.print(f"Warning: {printable(warning)}")
+        if self.quiet:
+            return
+        if "label_table" in summary:
+            self._output.print(_cross_table(summary))
+        self._output.print(_cluster_table(summary))
+        for line in _closing_lines(summary, out):
+            self._output.print(printable(line), soft_wrap=True)
+
+
+def _cluster_table(summary: Summary) -> Table:
+    clusters, table = summary["clusters"], Table(box=None, pad_edge=False)
+    for heading in ("cluster", "size", "share"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    described = any("description" in cluster for cluster in clusters)
+    if described:
+        table.add_column("description")
+    total = max(summary["rows"] - summary["rows_skipped"], 1)
+    for cluster in clusters[:MOST_LISTED]:
+        description = [Text(printable(cluster.get("description", "")))] if described else []
+        table.add_row(
+            str(cluster["id"]),
+            f"{cluster['size']:,}",
+            f"{cluster['size'] / total:.1%}",
+            *description,
+        )
+    return table
+
+
+def _cross_table(summary: Summary) -> Table:
+    counts, table = summary["label_table"], Table(box=None, pad_edge=False, caption=" ")
+    labels = list(dict.fromkeys(label for row in counts.values() for label in row))[:12]
+    for heading in ("cluster", *labels):
+        table.add_column(Text(printable(heading or "(empty)")), justify="right")
+    for cluster, row in list(counts.items())[:MOST_LISTED]:
+        table.add_row(cluster, *(f"{row.get(label, 0):,}" for label in labels))
+    return table
+
+
+def _closing_lines(summary: Summary, out: str) -> list[str]:
+    lines = (
+        [f"... and {summary['k'] - MOST_LISTED:,} more clusters"]
+        if summary["k"] > MOST_LISTED
+        else []
+    )
+    ending = (
+        f" after {summary['iterations']} iteration{'s' * (summary['iterations'] != 1)}"
+        if "iterations" in summary
+        else ""
+    )
+    lines.append(
+        f"\nCost {summary['cost']:.8g}{ending}, on {summary['rows'] - summary['rows_skipped']:,} rows."
+    )
+    if "sweep" in summary:
+        tried, score = [scores["k"] for scores in summary["sweep"]], summary["k_chosen_by"]
+        rule = "Calinski-Harabasz score" if score == "calinski_harabasz" else score
+        lines.append(f"k = {summary['k']} has the best {rule} of {min(tried)}..{max(tried)}.")
+    if (silhouette := summary.get("scores", {}).get("silhouette")) is not None:
+        lines.append(f"Silhouette (sampled) {silhouette:.2f}.")
+    if "purity" in summary:
+        lines.append(
+            f"Against {summary['label']}: purity {summary['purity']:.3f}, adjusted Rand index {summary['adjusted_rand_index']:.3f}."
+        )
+    if (previous := summary.get("previous")) and previous["rows_changed_share"] is not None:
+        furthest = max(move for move in previous["center_moves"] if move is not None)
+        lines.append(
+            f"Since the previous model, {previous['rows_changed_share']:.1%} of rows changed cluster; centers moved up to {furthest:.3g}."
+        )
+    if (index := summary.get("drift", {}).get("population_stability_index")) is not None:
+        lines.append(f"Population stability index against training: {index:.3f}.")
+    return [*lines, f"The files are in {without_secrets(out)}"]

@@ -1,0 +1,1 @@
+"""Descriptions of the clusters, the charts and the HTML page."""

@@ -1,0 +1,90 @@
+"""Checkpoints: the last iteration of each run, from which an interrupted fit resumes.
+
+Everything between the runs is decided by the rows and the seed, so a resumed fit simply does it again.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kmeans_spark.core.block import Centers
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.loop import Step
+from kmeans_spark.tables.stores import Store
+
+FORMAT_VERSION = 1
+MOST_OVERHEAD = 0.2  # of the fit's time may go to saving; iterations in between are not saved
+_NAME = re.compile(r"run-(\d+)-iteration-(\d+)\.parquet")
+_PARTIAL = ".partial-checkpoint"
+
+
+class Checkpoint:
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._folder = store, folder
+        self._saved: dict[int, tuple[list[Step], Centers]] = {}
+        self._fingerprint, self._next_save = "", 0.0
+
+    def open(self, fingerprint: str) -> None:
+        """Read what an earlier fit saved, which must have had this fingerprint."""
+        self._fingerprint = fingerprint
+        for run, _, name in self._files():
+            try:
+                table = pq.ParquetFile(
+                    pa.BufferReader(self._store.read(f"{self._folder}/{name}"))
+                ).read()
+                state = json.loads(table.schema.metadata[b"checkpoint"])
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                raise InputError(
+                    f'The checkpoint "{self._folder}/{name}" is damaged ({error}). Delete it.'
+                ) from None
+            if state["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f'The checkpoint in "{self._folder}" is of a newer format. Upgrade kmeans-spark.'
+                )
+            if state["fingerprint"] != fingerprint:
+                raise InputError(
+                    f'The checkpoint in "{self._folder}" is from other data or settings. '
+                    "Delete it, or give --checkpoint another folder."
+                )
+            centers = np.array(table["centers"].to_numpy()).reshape(state["k"], -1)
+            self._saved[run] = [Step(*step) for step in state["history"]], centers
+
+    def recall(self, run: int) -> tuple[Sequence[Step], Centers] | None:
+        return self._saved.get(run)
+
+    def save(self, run: int, history: Sequence[Step], centers: Centers) -> None:
+        began, path = time.monotonic(), f"{self._folder}/run-{run}-iteration-{len(history)}.parquet"
+        if began < self._next_save or self._store.exists(path):
+            return
+        state = {
+            "format_version": FORMAT_VERSION,
+            "fingerprint": self._fingerprint,
+            "k": len(centers),
+            "history": history,
+        }
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            pa.table({"centers": centers.ravel()}, metadata={"checkpoint": json.dumps(state)}), sink
+        )
+        self._store.write(f"{self._folder}/{_PARTIAL}", bytes(sink.getvalue()))
+        self._store.rename(f"{self._folder}/{_PARTIAL}", path)
+        for other_run, iteration, name in self._files():
+            if other_run == run and iteration < len(history):
+                self._store.delete(f"{self._folder}/{name}")
+        self._next_save = began + (time.monotonic() - began) / MOST_OVERHEAD
+
+    def clear(self) -> None:
+        """The fit's output is committed, so the folder is free for another."""
+        for _, _, name in self._files():
+            self._store.delete(f"{self._folder}/{name}")
+
+    def _files(self) -> list[tuple[int, int, str]]:
+        found = (_NAME.fullmatch(name) for name in self._store.list(self._folder) or [])
+        return sorted((int(match[1]), int(match[2]), match[0]) for match in found if match)

@@ -1,0 +1,87 @@
+"""Delimited text on executors: Spark cuts the files into lines, and our one parser reads them."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeans_spark.spark.worker import Batches
+from kmeans_spark.tables.delimited import Layout
+
+LINE, FILE, OFFSET, PARTITIONS = range(4)  # the columns of the lines; partition values come last
+
+
+class _Stream(io.RawIOBase):
+    """Consecutive pieces of bytes as a file."""
+
+    def __init__(self, pieces: Iterator[Any]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, target: Any) -> int:
+        while not self._rest and (piece := next(self._pieces, None)) is not None:
+            self._rest = memoryview(piece).cast("B")
+        count = min(len(target), len(self._rest))
+        target[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def rejoined(batches: Batches, line_end: bytes) -> Any:
+    """The bytes that these lines came from, as a binary stream."""
+
+    def pieces() -> Iterator[Any]:
+        for batch in batches:
+            lines = batch.column(LINE).cast(pa.binary())
+            yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), line_end)[
+                0
+            ].as_buffer()
+            yield line_end
+
+    return io.BufferedReader(_Stream(pieces()), 1 << 20)
+
+
+@dataclass(frozen=True)
+class LineDecoder:
+    layout: Layout
+    line_end: bytes
+    partitions: tuple[str, ...]
+
+    def __call__(self, batches: Batches) -> Batches:
+        names = [*self.layout.names, *self.partitions]
+        for (_, offset), run in groupby(_cut(batches), _split_of):
+            first = next(run)
+            stream = rejoined(chain([first], run), self.line_end)  # noqa: B031
+            for batch in self.layout.batches(
+                stream, "the input", from_start=offset == 0, numbered=False
+            ):
+                values = [
+                    pa.repeat(column[0], batch.num_rows) for column in first.columns[PARTITIONS:]
+                ]
+                yield pa.RecordBatch.from_arrays([*batch.columns, *values], names=names)
+
+
+def _split_of(batch: pa.RecordBatch) -> tuple[int, int]:
+    return batch.column(FILE)[0].as_py(), batch.column(OFFSET)[0].as_py()
+
+
+def _cut(batches: Batches) -> Batches:
+    """Cut the batches wherever another file, or another part of one, begins."""
+    for batch in batches:
+        files, offsets = batch.column(FILE).to_numpy(), batch.column(OFFSET).to_numpy()
+        edges = [
+            0,
+            *(np.flatnonzero((files[1:] != files[:-1]) | (offsets[1:] != offsets[:-1])) + 1),
+            len(files),
+        ]
+        yield from (
+            batch.slice(start, stop - start) for start, stop in pairwise(edges) if stop > start
+        )

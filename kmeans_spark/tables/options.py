@@ -1,0 +1,89 @@
+"""The options that say how to read an input."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.model.settings import Checked, Names
+
+LOCAL_FORMATS = ("csv", "parquet", "json")
+_FORMATS = {"parquet": "parquet", "pq": "parquet", "parq": "parquet", "orc": "orc", "avro": "avro"}
+_FORMATS |= {"json": "json", "jsonl": "json", "ndjson": "json", "libsvm": "libsvm", "svm": "libsvm"}
+_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers")
+_DELIMITERS = {
+    "tab": "\t",
+    "\\t": "\t",
+    "space": " ",
+    "whitespace": " ",
+    "comma": ",",
+    "semicolon": ";",
+    "pipe": "|",
+}
+
+
+class ReadOptions(Checked):
+    format: str | None = Field(
+        None, description="csv, parquet, json, or any Spark source such as orc or libsvm."
+    )
+    delimiter: str | None = Field(
+        None, description="One character, tab, or space for runs of spaces."
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark: . or ,")
+    header: bool | None = Field(None, description="Whether the first row names the columns.")
+    names: Names = Field((), description="Names for the columns.")
+    na_values: Names = Field((), description="More spellings of a missing number, such as -200.")
+    skip_rows: int | None = Field(None, ge=0, description="Lines to skip at the top of each file.")
+    encoding: str = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
+    where: str | None = Field(None, description="A Spark SQL filter on the input.")
+
+    @field_validator("format")
+    @classmethod
+    def _known_name(cls, value: str | None) -> str | None:
+        return value and (
+            "csv" if value.lower() in ("tsv", "txt") else _FORMATS.get(value.lower(), value.lower())
+        )
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _one_character(cls, value: Any) -> Any:
+        value = _DELIMITERS.get(value, value)
+        if value is not None and (len(value) != 1 or not value.isascii() or value in '"\r\n'):
+            raise ValueError("give one ASCII character, tab or space")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            return codecs.lookup(value).name
+        except LookupError:
+            raise ValueError("Python knows no such encoding") from None
+
+    def format_of(self, file_name: str, first_bytes: bytes = b"") -> str:
+        """The --format option, or else what the file's name or first bytes say."""
+        extension = re.sub(r"\.(gz|bz2|zst)$", "", file_name.lower()).rpartition(".")[2]
+        if self.format is None and extension in _WORKBOOKS:
+            raise InputError(
+                f'"{file_name}" is a workbook. Save the sheet as CSV, and give that file.'
+            )
+        if self.format is None and (
+            extension == "zip" or first_bytes.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+        ):
+            raise InputError(
+                f'"{file_name}" is a workbook or a zip archive. Save the sheet as CSV, or unpack it.'
+            )
+        by_content = (
+            "parquet"
+            if first_bytes.startswith(b"PAR1")
+            else "json"
+            if first_bytes.startswith(b'{"')
+            else "csv"
+        )
+        if re.match(rb"[-+.\d]+( +\d+:[-+.\deE]+){2,}\s*(\n|$)", first_bytes):
+            by_content = "libsvm"
+        return self.format or _FORMATS.get(extension, by_content)

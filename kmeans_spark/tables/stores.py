@@ -1,0 +1,160 @@
+"""Small files and folders, on the local disk or on any file system that Spark can reach."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import unquote, urlsplit
+
+ATOMIC_SCHEMES = (
+    "file",
+    "hdfs",
+    "viewfs",
+    "webhdfs",
+    "abfs",
+    "abfss",
+)  # these rename a folder in one step
+
+
+class Store(Protocol):
+    """Paths are absolute, as `resolve` returns them."""
+
+    def resolve(self, path: str) -> str: ...
+    def uri(self, path: str) -> str: ...
+    def is_atomic(self, path: str) -> bool: ...
+    def exists(self, path: str) -> bool: ...
+    def list(self, path: str) -> list[str] | None:
+        """The names in a folder; None if it is not one."""
+
+    def read(self, path: str) -> bytes: ...
+    def write(self, path: str, data: bytes) -> None: ...
+    def rename(self, path: str, to: str) -> None:
+        """Fails if `to` exists."""
+
+    def delete(self, path: str) -> None: ...
+
+
+def local_path(path: str) -> Path | None:
+    """The local path that this names, unless it is a URI of another file system or a table."""
+    if path.startswith("file:"):
+        return Path(unquote(urlsplit(path).path))
+    return None if re.match(r"[a-zA-Z][\w+.-]+:/|table:", path) else Path(path).expanduser()
+
+
+def without_secrets(text: str) -> str:
+    """Hide the password and the query string of every URI in the text, and Connect's tokens."""
+    text = re.sub(r"(://[^/\s:@]*):[^\s@]*@", r"\1:***@", text)
+    text = re.sub(r"(://[^\s?\"]*)\?[^\s\"]*=[^\s\"]*", r"\1?***", text)
+    return re.sub(r"(?i)(;[\w-]*(token|password|secret|key|auth)[\w-]*=)[^;\s\"]*", r"\1***", text)
+
+
+class LocalStore:
+    def resolve(self, path: str) -> str:
+        return str(Path(local_path(path) or path).resolve())
+
+    def uri(self, path: str) -> str:
+        return f"file://{path}"
+
+    def is_atomic(self, path: str) -> bool:
+        return True
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(path)
+
+    def list(self, path: str) -> list[str] | None:
+        return sorted(os.listdir(path)) if os.path.isdir(path) else None
+
+    def read(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def write(self, path: str, data: bytes) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def rename(self, path: str, to: str) -> None:
+        if self.exists(to):
+            raise FileExistsError(f"{to} exists")
+        os.rename(path, to)
+
+    def delete(self, path: str) -> None:
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            Path(path).unlink(missing_ok=True)
+
+
+class HadoopStore:
+    """Through the JVM of a classic SparkSession."""
+
+    def __init__(self, spark: Any) -> None:
+        self._jvm, self._conf = spark._jvm, spark._jsparkSession.sessionState().newHadoopConf()
+
+    def _at(self, path: str) -> tuple[Any, Any]:
+        location = self._jvm.org.apache.hadoop.fs.Path(path)
+        return location.getFileSystem(self._conf), location
+
+    def resolve(self, path: str) -> str:
+        system, location = self._at(path)
+        return str(system.makeQualified(location).toString())
+
+    def uri(self, path: str) -> str:
+        return path
+
+    def is_atomic(self, path: str) -> bool:
+        return path.partition(":")[0] in ATOMIC_SCHEMES
+
+    def exists(self, path: str) -> bool:
+        system, location = self._at(path)
+        return bool(system.exists(location))
+
+    def list(self, path: str) -> list[str] | None:
+        system, location = self._at(path)
+        if not system.exists(location) or not system.getFileStatus(location).isDirectory():
+            return None
+        return sorted(status.getPath().getName() for status in system.listStatus(location))
+
+    def read(self, path: str) -> bytes:
+        system, location = self._at(path)
+        if not system.exists(location):
+            raise FileNotFoundError(f"{path} does not exist")
+        stream = system.open(location)
+        try:
+            return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream))
+        finally:
+            stream.close()
+
+    def write(self, path: str, data: bytes) -> None:
+        system, location = self._at(path)
+        stream = system.create(location, True)
+        try:
+            for start in range(0, len(data), 8 << 20):
+                stream.write(data[start : start + (8 << 20)])
+        finally:
+            stream.close()
+
+    def rename(self, path: str, to: str) -> None:
+        system, location = self._at(path)
+        # Hadoop would move the folder into an existing one, and report success.
+        if self.exists(to) or not system.rename(location, self._at(to)[1]):
+            raise OSError(f"{path} could not be renamed to {to}")
+
+    def delete(self, path: str) -> None:
+        system, location = self._at(path)
+        system.delete(location, True)
+
+
+def locate(path: str, spark: Any = None) -> tuple[Store, str]:
+    """With a classic SparkSession, a path without a scheme is on Spark's default file system."""
+    if spark is not None and not path.startswith("file:"):
+        store = HadoopStore(spark)
+        path = store.resolve(path)
+        if not path.startswith("file:"):
+            return store, path
+        path = path.removeprefix("file:")
+    return LocalStore(), LocalStore().resolve(path)

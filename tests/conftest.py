@@ -1,0 +1,117 @@
+"""Fixtures that all tests share: one SparkSession, the command line, and the public data."""
+
+import csv
+import json
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kmeans_spark.cli.main import main
+
+os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spark" in item.fixturenames:
+            item.add_marker(pytest.mark.spark)
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    from pyspark.sql import SparkSession
+
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    options = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.python.unix.domain.socket.enabled": "true",
+        "spark.sql.shuffle.partitions": "4",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    }
+    session = SparkSession.builder.master("local[2]").config(map=options).getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture(params=["local", pytest.param("spark", marks=pytest.mark.spark)])
+def engine(request):
+    """Each engine's name, for `--engine`. The command line then finds the shared session."""
+    if request.param == "spark":
+        request.getfixturevalue("spark")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not (folder := os.environ.get("KMEANS_SPARK_DATA")):
+        pytest.skip("KMEANS_SPARK_DATA does not name the folder of public data sets")
+    return Path(folder)
+
+
+@dataclass
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+    out: Path
+
+    @property
+    def summary(self):
+        assert self.status in (0, 3), self.stderr
+        return json.loads((self.out / "summary.json").read_text())
+
+    @property
+    def error(self):
+        """The message of a run that was refused."""
+        assert self.status == 2, self.stderr
+        return self.stderr[self.stderr.index("Error: ") :]
+
+    @property
+    def assignments(self):
+        """The rows as dictionaries, from one file or a folder of parts."""
+        assert self.status in (0, 3), self.stderr
+        if (parquet := self.out / "assignments.parquet").exists():
+            return pq.read_table(parquet).to_pylist()
+        path, rows = self.out / "assignments.csv", []
+        for part in sorted(path.glob("part-*")) if path.is_dir() else [path]:
+            with part.open(newline="", encoding="utf-8") as file:
+                rows += csv.DictReader(file)
+        return rows
+
+
+@pytest.fixture
+def cli(tmp_path, capsys):
+    """Run the program in this process: `cli("fit", path, "--k", 2)`. Each run gets a new --out."""
+    runs = []
+
+    def run(*arguments, out=None):
+        out = Path(out or tmp_path / f"out-{len(runs)}")
+        on_term = signal.getsignal(signal.SIGTERM)
+        capsys.readouterr()
+        try:
+            with pytest.raises(SystemExit) as stopped:
+                main([*map(str, arguments), "--out", str(out)])
+        finally:
+            signal.signal(signal.SIGTERM, on_term)
+        runs.append(Finished(stopped.value.code or 0, *capsys.readouterr(), out))
+        return runs[-1]
+
+    return run
