@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import FitOptions
+from kmeans_spark.cli.rerun import rerun_command
 from kmeans_spark.cli.terminal import Terminal
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError, near_miss
@@ -18,15 +19,18 @@ from kmeans_spark.core.loop import Step
 from kmeans_spark.features.reader import picked_rows
 from kmeans_spark.features.roles import require
 from kmeans_spark.model.model import Model
+from kmeans_spark.model.portrait import portray
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.storage import model_files
-from kmeans_spark.model.summary import fit_summary, lists_centers
+from kmeans_spark.model.summary import Summary, fit_summary, lists_centers
 from kmeans_spark.model.training import Progress, train
+from kmeans_spark.report.view import Report
 from kmeans_spark.tables.assignments import assign_locally, write_on_spark
 from kmeans_spark.tables.centers import centers_csv, read_centers
 from kmeans_spark.tables.checkpoints import Checkpoint
 from kmeans_spark.tables.folders import staged
 from kmeans_spark.tables.models import write_files
+from kmeans_spark.tables.stores import without_secrets
 
 METHODS = ("auto", *SEEDINGS)
 
@@ -34,12 +38,9 @@ METHODS = ("auto", *SEEDINGS)
 class Watched(Progress):
     """Shows the fit on the terminal, and keeps its checkpoint."""
 
-    def __init__(self, terminal: Terminal, checkpoint: Checkpoint | None) -> None:
-        self.terminal, self.checkpoint, self.wants_fingerprint = (
-            terminal,
-            checkpoint,
-            checkpoint is not None,
-        )
+    def __init__(self, terminal: Terminal, checkpoint: Checkpoint | None, n_init: int) -> None:
+        self.terminal, self.checkpoint, self._n_init = terminal, checkpoint, n_init
+        self.wants_fingerprint = checkpoint is not None
 
     def stage(self, text: str) -> None:
         self.terminal.stage(text)
@@ -55,7 +56,11 @@ class Watched(Progress):
             self.checkpoint.save(run, history, centers)
         step = history[-1]
         self.terminal.iteration(
-            len(history), step.cost * self._cost_unit, step.changed, step.seconds
+            len(history),
+            step.cost * self._cost_unit,
+            step.changed,
+            step.seconds,
+            run + 1 if self._n_init > 1 else None,
         )
 
     def recall(self, run: int) -> tuple[Sequence[Step], Centers] | None:
@@ -63,6 +68,16 @@ class Watched(Progress):
         if saved:
             self.terminal.say(f"Resuming from iteration {len(saved[0])} of the checkpoint")
         return saved
+
+
+@contextmanager
+def _optional(what: str, summary: Summary) -> Iterator[None]:
+    """A fit can take hours, so a failure to describe or draw it is only a warning."""
+    try:
+        yield
+    except Exception as error:
+        reason = without_secrets(str(error).strip().partition("\n")[0])
+        summary["warnings"].append(f"{what} could not be made ({type(error).__name__}: {reason}).")
 
 
 class Fit(Job):
@@ -87,12 +102,18 @@ class Fit(Job):
             if options.checkpoint
             else None
         )
+        watched, report = Watched(self.terminal, checkpoint, options.n_init), None
         with ExitStack() as held:
             with self.timed("fit"):
-                trained = held.enter_context(
-                    train(table, settings, start, Watched(self.terminal, checkpoint))
-                )
+                trained = held.enter_context(train(table, settings, start, watched))
             model, summary, resolved = trained.model, fit_summary(trained), trained.settings
+            self.terminal.stage("Describing the clusters")
+            with self.timed("describe"), _optional("The descriptions and the report", summary):
+                portrait = portray(trained.engine, model, table.fields(resolved.describe))
+                source = without_secrets(options.input)
+                report = Report(model, portrait, summary, source, rerun_command(options))
+                for cluster, text in zip(summary["clusters"], report.descriptions, strict=True):
+                    cluster["description"] = text
         del trained  # frees the rows
         settings = options.model_copy(update=dict(resolved))
         with staged(self.store, self.out, options.overwrite) as staging:
@@ -108,12 +129,22 @@ class Fit(Job):
                 self.store.write(
                     f"{folder}/centers.csv", centers_csv(model, options.prediction_col)
                 )
+            if report and not options.no_report:
+                self._write_report(report, folder, summary)
             summary = self.recorded(summary, "fit", "success", settings)
             self.write_summary(folder, summary)
         if checkpoint:
             checkpoint.clear()
         self.terminal.result(summary, options.out)
         return 0
+
+    def _write_report(self, report: Report, folder: str, summary: Summary) -> None:
+        files = {}
+        with self.timed("report"):
+            with _optional("The report", summary):
+                files["clusters.png"] = report.png()
+                files["report.html"] = report.html().encode()
+            write_files(self.store, folder, files)
 
     def _start(self, table: Any) -> tuple[Start, FitOptions]:
         """Where to start, and the options with the features that a table of centers implies."""
@@ -127,7 +158,8 @@ class Fit(Job):
             if not store.exists(path) or store.list(path) is not None:
                 hint = near_miss(self.init_path, METHODS)
                 raise InputError(
-                    f'--init "{self.init_path}" is not {", ".join(METHODS)} or a file of centers.{hint}'
+                    f'--init "{self.init_path}" is not {", ".join(METHODS)} '
+                    f"or a file of centers.{hint}"
                 )
             start, named = read_centers(
                 store.read(path), f'"{self.init_path}"', table.names, options.prediction_col
@@ -151,7 +183,8 @@ class Fit(Job):
         )
         if table.file_count != 1:
             raise InputError(
-                "--init-rows needs a single input file, since rows have no order otherwise. Use --init with a table."
+                "--init-rows needs a single input file, since rows have no order otherwise. "
+                "Use --init with a table."
             )
         return (
             table.each_partition(names, pick, whole=True)[0]

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
+from kmeans_spark.report.words import counted
 from kmeans_spark.tables.stores import without_secrets
 
 MOST_LISTED = 30  # clusters or columns on the screen; summary.json has them all
@@ -60,7 +61,10 @@ class Terminal:
         else:
             self.say(text)
 
-    def iteration(self, number: int, cost: float, changed: int, seconds: float) -> None:
+    def iteration(
+        self, number: int, cost: float, changed: int, seconds: float, run: int | None = None
+    ) -> None:
+        """`run` is given when the fit has restarts."""
         if (
             self._status
             or number <= 10
@@ -68,9 +72,8 @@ class Terminal:
             or time.monotonic() > self._logged + LOG_SECONDS
         ):
             self._logged = time.monotonic()
-            self.stage(
-                f"Iteration {number}: cost {cost:.8g}, {changed:,} labels changed, {seconds:.2f} s"
-            )
+            name = f"Run {run}, iteration {number}" if run else f"Iteration {number}"
+            self.stage(f"{name}: cost {cost:.8g}, {changed:,} labels changed, {seconds:.2f} s")
 
     def choices(self, model: Model, left_out: dict[str, str]) -> None:
         encoder = model.encoder
@@ -78,9 +81,8 @@ class Terminal:
             if columns:
                 self.say(f"{kind}: {_listed([column.name for column in columns])}")
         for reason in dict.fromkeys(left_out.values()):
-            self.say(
-                f"Left out: {_listed([name for name, why in left_out.items() if why == reason])}: {reason}"
-            )
+            names = [name for name, why in left_out.items() if why == reason]
+            self.say(f"Left out: {_listed(names)}: {reason}")
         cosine = " (cosine)" if model.distance == "cosine" else ""
         gamma = f", gamma {model.gamma:.4g}" if encoder.numeric and encoder.categorical else ""
         self.say(f"Algorithm: {model.algorithm}{cosine}, scale {encoder.scaling}{gamma}")
@@ -133,14 +135,10 @@ def _closing_lines(summary: Summary, out: str) -> list[str]:
         if summary["k"] > MOST_LISTED
         else []
     )
-    ending = (
-        f" after {summary['iterations']} iteration{'s' * (summary['iterations'] != 1)}"
-        if "iterations" in summary
-        else ""
-    )
-    lines.append(
-        f"\nCost {summary['cost']:.8g}{ending}, on {summary['rows'] - summary['rows_skipped']:,} rows."
-    )
+    iterations = summary.get("iterations")
+    ending = "" if iterations is None else f" after {counted(iterations, 'iteration')}"
+    rows = counted(summary["rows"] - summary["rows_skipped"], "row")
+    lines.append(f"\nCost {summary['cost']:.8g}{ending}, on {rows}.")
     if "sweep" in summary:
         tried, score = [scores["k"] for scores in summary["sweep"]], summary["k_chosen_by"]
         rule = "Calinski-Harabasz score" if score == "calinski_harabasz" else score
@@ -149,12 +147,14 @@ def _closing_lines(summary: Summary, out: str) -> list[str]:
         lines.append(f"Silhouette (sampled) {silhouette:.2f}.")
     if "purity" in summary:
         lines.append(
-            f"Against {summary['label']}: purity {summary['purity']:.3f}, adjusted Rand index {summary['adjusted_rand_index']:.3f}."
+            f"Against {summary['label']}: purity {summary['purity']:.3f}, "
+            f"adjusted Rand index {summary['adjusted_rand_index']:.3f}."
         )
     if (previous := summary.get("previous")) and previous["rows_changed_share"] is not None:
         furthest = max(move for move in previous["center_moves"] if move is not None)
         lines.append(
-            f"Since the previous model, {previous['rows_changed_share']:.1%} of rows changed cluster; centers moved up to {furthest:.3g}."
+            f"Since the previous model, {previous['rows_changed_share']:.1%} of rows changed "
+            f"cluster; centers moved up to {furthest:.3g}."
         )
     if (index := summary.get("drift", {}).get("population_stability_index")) is not None:
         lines.append(f"Population stability index against training: {index:.3f}.")

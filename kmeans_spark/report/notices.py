@@ -1,0 +1,85 @@
+"""What in the features may have misled the fit, each with the option that mends it."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, dense
+from kmeans_spark.features.reader import spans
+from kmeans_spark.model.picks import Rows
+from kmeans_spark.report.profile import Profile
+from kmeans_spark.report.traits import NumberTrait
+from kmeans_spark.report.words import percent, quoted
+
+DECIDING = 0.9  # of the variance between clusters; the other features then hardly matter
+OUTWEIGHING = 2 / 3  # of all variance; with less, a column decides on merit and not by its units
+HEAVY_SKEW = 3.0  # an exponential distribution has 2
+MOST_CODES = 12  # whole numbers with more values than this are likelier to be counts
+ROWS_PER_CODE = 5  # with fewer distinct rows per value, few values are no sign of anything
+_CODE_NAME = re.compile(r"(?i)(^|[^a-z])(zip|(zip|post)?code|type|category|class|region)$")
+
+
+def notices(profile: Profile, sample: Rows) -> list[str]:
+    encoder = profile.model.encoder
+    where = spans(encoder.numeric)
+    plain = {
+        column.name: dense(sample.block.numbers[:, where[column.name]])[:, 0].astype(float)
+        for column in encoder.numeric
+        if column.length is None
+    }
+    skewed = [name for name, values in plain.items() if _is_skewed(values, sample.block.weights)]
+    coded = [name for name, values in plain.items() if _is_coded(name, values)]
+    found = _deciding(profile)
+    if skewed and profile.model.objective.squared:
+        medians = "" if encoder.categorical else ", or pass --algorithm kmedians"
+        found.append(
+            f"Heavy skew in {quoted(skewed)}: a few extreme rows pull the centers towards them. "
+            f"Cluster on the logarithm instead{medians}."
+        )
+    if coded:
+        found.append(
+            f"The whole numbers in {quoted(coded)} may be codes, but were used as amounts. "
+            "If their order means nothing, name them in --categorical."
+        )
+    traits = {trait.name for trait in profile.described}
+    if lost := [name for name in profile.portrait.focus.described_categories if name not in traits]:
+        found.append(f"Too many distinct values to describe in {quoted(lost)}. Group them first.")
+    return found
+
+
+def _deciding(profile: Profile) -> list[str]:
+    trait, share = profile.contributions[0]
+    outweighs = trait.total > OUTWEIGHING * sum(other.total for other in profile.features)
+    if len(profile.features) == 1 or share < DECIDING or not outweighs:
+        return []
+    if not isinstance(trait, NumberTrait):
+        mend = "Lower --gamma" if profile.model.encoder.numeric else "Check its --levels"
+    elif profile.model.encoder.scaling == "standard":
+        mend = "Raise --gamma"
+    else:
+        mend = "Pass --scale standard to give the others a say"
+    return [
+        f"{quoted([trait.name])} decides the clusters almost alone, with {percent(share)} of "
+        f"their separation. {mend}, or leave it out with --exclude."
+    ]
+
+
+def _is_skewed(values: Array, weights: Array) -> bool:
+    known = np.isfinite(values)
+    values, weights = values[known], weights[known]
+    if len(np.unique(values)) <= 2:  # a rare flag has no tail
+        return False
+    gaps = values - np.average(values, weights=weights)
+    gaps /= np.abs(gaps).max()
+    variance, third = (np.average(gaps**power, weights=weights) for power in (2, 3))
+    return bool(abs(third) > HEAVY_SKEW * variance**1.5)
+
+
+def _is_coded(name: str, values: Array) -> bool:
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) <= 2 or (distinct % 1).any():  # two values are the same in either reading
+        return False
+    few = len(distinct) <= min(MOST_CODES, len(values) / ROWS_PER_CODE)
+    return few or bool(_CODE_NAME.search(name))

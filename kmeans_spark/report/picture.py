@@ -1,0 +1,146 @@
+"""clusters.png: the rows as they are, beside the same rows colored by cluster."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from kmeans_spark.report.palette import COLORS
+from kmeans_spark.report.profile import Profile
+from kmeans_spark.report.projection import Projection
+from kmeans_spark.report.words import counted, number, percent, short
+
+# The layout is fixed, in inches, since matplotlib's own layouts draw everything twice.
+WIDTH, DPI = 11.0, 130
+LEFT, PANEL_WIDTH, PANEL_HEIGHT, ABOVE, BELOW = 0.95, 4.35, 3.9, 0.5, 0.7
+KEY_LINE, KEY_ROOM = 0.24, 110  # the height of a line of the key, and the characters that fit on it
+MOST_NUMBERED = 100  # centers; more numbers would cover the rows
+BINS = 60
+FONT, INK, GRAY, RULE = "DejaVu Sans", "#1f2933", "#7b8794", "#cbd2d9"
+
+
+class Picture(Figure):
+    """A Figure that a notebook displays without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # no font here has it
+            self.savefig(file, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
+        return file.getvalue()
+
+
+def draw(profile: Profile, projection: Projection, colors: Sequence[str]) -> Picture:
+    k = profile.model.k
+    key = [short(text, KEY_ROOM) for text in profile.descriptions] if k <= len(COLORS) else []
+    below = BELOW + KEY_LINE * len(key) + 0.15 * bool(key)
+    height = ABOVE + PANEL_HEIGHT + below
+    figure = Picture((WIDTH, height), DPI, facecolor="white", layout="none")
+    fonts = _fonts("".join([*projection.titles, *key]))
+    text = {"family": fonts, "color": INK, "parse_math": False, "usetex": False}
+    rows, drawn = int(profile.portrait.sizes.sum()), len(projection.points)
+    titles = counted(rows, "row") + f" ({drawn:,} drawn)" * (drawn < rows), counted(k, "cluster")
+    plain, colored = panels = [
+        figure.add_axes((left / WIDTH, below / height, PANEL_WIDTH / WIDTH, PANEL_HEIGHT / height))
+        for left in (LEFT, WIDTH / 2 + LEFT)
+    ]
+    (_histograms if len(projection.titles) == 1 else _scatters)(plain, colored, projection, colors)
+    _mark_centers(colored, projection, colors, text)
+    plain.set(xlim=colored.get_xlim(), ylim=colored.get_ylim())
+    for axes, title in zip(panels, titles, strict=True):
+        axes.text(0, 1.035, title, transform=axes.transAxes, size=13, weight="bold", **text)
+        _frame(axes, [*projection.titles, "Rows"], text)
+    for cluster, description in enumerate(key):
+        y = (below - BELOW - KEY_LINE * (cluster + 0.5)) / height
+        line = {"size": 10, "va": "center", **text}
+        figure.text(LEFT / WIDTH, y, "●", line | {"color": colors[cluster], "size": 13})
+        figure.text((LEFT + 0.24) / WIDTH, y, str(cluster), line, weight="bold")
+        figure.text((LEFT + 0.95) / WIDTH, y, percent(profile.shares[cluster]), line, ha="right")
+        figure.text((LEFT + 1.1) / WIDTH, y, description, line)
+    return figure
+
+
+def _scatters(plain: Axes, colored: Axes, projection: Projection, colors: Sequence[str]) -> None:
+    x, y = projection.points.T
+    dots: dict[str, Any] = {"s": np.clip(9000 / len(x), 5, 30), "linewidths": 0}
+    plain.scatter(x, y, color=GRAY, alpha=0.6, **dots)
+    colored.scatter(x, y, color=to_rgba_array(colors)[projection.labels], alpha=0.8, **dots)
+
+
+def _histograms(plain: Axes, colored: Axes, projection: Projection, colors: Sequence[str]) -> None:
+    """The colors are stacked, each as one outline."""
+    x, weights = projection.points[:, 0], projection.weights
+    low, high = x.min(), x.max()
+    margin = 0 if high > low else max(abs(low) * 1e-3, 0.5)
+    edges = np.linspace(low - margin, high + margin, BINS + 1)
+    if not (x % 1).any() and 0 < high - low < 1e9:  # each bin takes equally many whole numbers
+        step = np.ceil((high - low + 1) / BINS)
+        edges = np.arange(low - 0.5, high + step, step)
+    of_rows, heights = np.array(colors)[projection.labels], np.zeros(len(edges) - 1)
+    for color in dict.fromkeys(colors):
+        added = np.histogram(x, edges, weights=weights * (of_rows == color))[0]
+        colored.stairs(heights + added, edges, baseline=heights, fill=True, color=color, lw=0)
+        heights = heights + added
+    plain.stairs(heights, edges, fill=True, color=GRAY, lw=0)
+    colored.set_ylim(0, 1.12 * heights.max())
+
+
+def _mark_centers(
+    axes: Axes, projection: Projection, colors: Sequence[str], text: dict[str, Any]
+) -> None:
+    marked, x = projection.marked, projection.centers[:, 0]
+    numbered = len(marked) <= MOST_NUMBERED and marked[-1] < 1000
+    if len(projection.titles) == 1:
+        y = np.full(len(x), 0.955 * axes.get_ylim()[1])
+        numbered = len(marked) <= 2 * len(COLORS)  # they stand in one line
+        axes.vlines(x, 0, y, color=INK, lw=0.6 if numbered else 0.2, linestyles="dotted")
+    else:
+        y = projection.centers[:, 1]
+    size = 9.5 if len(marked) <= 10 else 8 if len(marked) <= 40 else 6
+    area, edges = (1.85 * size) ** 2 if numbered else 12, [colors[cluster] for cluster in marked]
+    axes.scatter(x, y, area, "white", edgecolors=edges, linewidths=size / 6, alpha=0.92, zorder=3)
+    for cluster, *place in zip(marked, x, y, strict=True) if numbered else ():
+        axes.text(*place, str(cluster), size=size, ha="center", va="center_baseline", **text)
+
+
+def _frame(axes: Axes, titles: Sequence[str], text: dict[str, Any]) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(RULE)
+    axes.tick_params(color=RULE, labelcolor="#52606d", labelsize=9)
+    for axis, title in zip((axes.xaxis, axes.yaxis), titles, strict=False):
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        if max(-low, high) < 1e6:  # longer numbers do not fit, and get a common factor or offset
+            axis.set_major_formatter(FuncFormatter(lambda v, _, s=high - low: number(v, s)))
+        axis.set_label_text(title, size=10, **text)
+    axes.xaxis.set_label_coords(0.5, -0.095)
+    axes.yaxis.set_label_coords(-0.16, 0.5)
+
+
+def _fonts(text: str) -> list[str]:
+    """The usual font, then any of this machine's that have the letters it lacks."""
+    families, lacking = [FONT], set(map(ord, text))
+    lacking -= font_manager.get_font(font_manager.findfont(FONT)).get_charmap().keys()
+    paths = font_manager.findSystemFonts() if lacking else []
+    for path in sorted(paths, key=lambda path: ("Bold" in path, "Sans" not in path, path)):
+        try:
+            font = FT2Font(path)
+            if found := {letter for letter in lacking if font.get_char_index(letter)}:
+                font_manager.fontManager.addfont(path)  # it may be newer than matplotlib's list
+                families.append(font.family_name)
+                lacking -= found
+        except (OSError, RuntimeError):  # unreadable, or a bitmap font
+            continue
+        if not lacking:
+            break
+    return families

@@ -1,0 +1,108 @@
+"""Where the sampled rows and the centers lie in the picture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kmeans_spark.core.block import Array, Block, dense, stack
+from kmeans_spark.features.reader import RawBlock
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.picks import Rows
+from kmeans_spark.report.traits import number_names
+from kmeans_spark.report.words import percent, short
+
+MOST_COLUMNS = 1024  # of numbers, and again of categories: those that vary most are projected
+MOST_MARKED = 500  # centers; with more, only those of the largest clusters are marked
+DIRECTIONS, ROUNDS = 10, 8  # of subspace iteration: spare directions make the first two converge
+JITTER = 0.025  # of an axis's spread: rows of categories would otherwise hide each other
+LONGEST_TITLE = 52  # what fits along an axis
+
+
+@dataclass(frozen=True)
+class Projection:
+    points: Array  # (rows, 1 or 2)
+    labels: Array
+    weights: Array
+    marked: Array  # the clusters whose centers are drawn
+    centers: Array  # (marked, 1 or 2)
+    titles: list[str]  # of the axes
+    caption: str = ""
+
+
+def project(model: Model, sample: Rows, shown: Array) -> Projection:
+    encoder, weights = model.encoder, sample.block.weights
+    marked = np.arange(model.k) if model.k <= MOST_MARKED else shown
+    plain = replace(encoder, categorical=())
+    raw = RawBlock.of_numbers(plain.reader(), sample.block.numbers, None, None)
+    numbers, centers = plain.encode(raw).block.numbers, model.centers[marked]
+    if encoder.width <= 2 and not encoder.categorical:
+        titles = [short(n, LONGEST_TITLE) for n in number_names(encoder, range(encoder.width))]
+        points = encoder.center_numbers(dense(numbers).astype(float))
+        caption = "Rows are drawn at unit length." * encoder.unit_rows
+        centers = encoder.center_numbers(centers)
+        return Projection(points, sample.labels, weights, marked, centers, titles, caption)
+    rows, shares = Block.of(numbers, sample.block.codes), weights / weights.sum()
+    at_centers = model.objective.metric.as_block(centers)
+    parts = [_numbers(rows, at_centers, shares), *_categories(model, rows, at_centers, shares)]
+    matrix = np.hstack([columns for columns, _ in parts])
+    matrix -= shares @ matrix[: len(rows)]
+    placed = matrix @ _principal_axes(matrix[: len(rows)] * np.sqrt(shares)[:, None])
+    points, total = placed[: len(rows)], sum(variance for _, variance in parts)
+    explained = np.minimum(shares @ points**2 / (total or np.inf), 1)
+    titles = [
+        f"Principal component {at} ({percent(share)} of the variance)"
+        for at, share in enumerate(explained, 1)
+    ]
+    caption = (
+        f"This flat view shows {percent(explained.sum())} of the variance, "
+        "so clusters that overlap here may be apart in other directions."
+    )
+    if not encoder.numeric:
+        noise = np.random.default_rng(0).normal(size=points.shape)
+        points = points + JITTER * points[:, 0].std() * noise
+        caption += " Dots are shifted a little, so that they do not hide each other."
+    return Projection(points, sample.labels, weights, marked, placed[len(rows) :], titles, caption)
+
+
+def _numbers(rows: Block, centers: Block, shares: Array) -> tuple[Array, float]:
+    """The rows, then the centers, in the columns that vary most; and the variance of all."""
+    numbers = rows.numbers
+    if rows.sparse:
+        variances = shares @ numbers.multiply(numbers) - (shares @ numbers) ** 2
+    else:
+        variances = shares @ (numbers - shares @ numbers) ** 2
+    kept = np.sort(np.argsort(-variances, kind="stable")[:MOST_COLUMNS])
+    return stack([dense(numbers[:, kept]), centers.numbers[:, kept]]), float(variances.sum())
+
+
+def _categories(
+    model: Model, rows: Block, centers: Block, shares: Array
+) -> list[tuple[Array, float]]:
+    """Likewise for each categorical column, placed so that squared distances are its costs."""
+    parts, gamma, categorical = [], model.gamma, model.encoder.categorical
+    for at, category in enumerate(categorical):
+        codes = np.concatenate([rows.codes[:, at], centers.codes[:, at]])
+        if category.scores:
+            scores = np.where(codes < 0, 0, model.objective.metric.scores[codes])
+            own = scores[: len(rows)]
+            columns, variance = scores[:, None], shares @ (own - shares @ own) ** 2
+        else:
+            values, same = np.unique(rows.codes[:, at], return_inverse=True)
+            common = np.bincount(same, shares)
+            kept = np.argsort(-common, kind="stable")[: max(MOST_COLUMNS // len(categorical), 2)]
+            columns, variance = (codes[:, None] == values[kept]) / 2**0.5, (1 - common @ common) / 2
+        parts.append((columns * gamma**0.5, float(gamma * variance)))
+    return parts
+
+
+def _principal_axes(rows: Array) -> Array:
+    """The two directions in which centered rows vary most. Shape (columns, 2)."""
+    basis = np.random.default_rng(0).normal(size=(rows.shape[1], DIRECTIONS))
+    for _ in range(ROUNDS):
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+    within = rows @ basis
+    axes = basis @ np.linalg.eigh(within.T @ within)[1][:, ::-1][:, :2]
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    return np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))

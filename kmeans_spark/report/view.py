@@ -1,0 +1,121 @@
+"""A model's clusters as a table, a picture and a page. Each is made when it is first asked for."""
+
+from __future__ import annotations
+
+import html
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.roles import Roles, require
+from kmeans_spark.features.table import ArrayTable, Table
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.picks import Rows
+from kmeans_spark.model.portrait import Portrait, portray
+from kmeans_spark.model.summary import Summary
+from kmeans_spark.report.notices import notices
+from kmeans_spark.report.palette import cluster_colors
+from kmeans_spark.report.profile import Profile
+from kmeans_spark.report.projection import Projection, project
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kmeans_spark.report.picture import Picture
+
+
+class Report:
+    def __init__(
+        self,
+        model: Model,
+        portrait: Portrait,
+        summary: Summary | None = None,
+        source: str | None = None,
+        command: str | None = None,
+    ) -> None:
+        """Without the fit's summary, the page leaves out what only a fit knows."""
+        if not portrait.weights.any():
+            raise InputError("No row is usable, so there is nothing to report on.")
+        self._profile, self._summary = Profile(model, portrait), summary or {}
+        self._source, self._command = source, command
+
+    @classmethod
+    def of(cls, table: Table, model: Model, summary: Summary | None = None) -> Report:
+        """Takes one pass. The fit's weight and described columns count, if the table has them."""
+        encoder, settings = model.encoder, model.training.get("settings", {})
+        if not isinstance(table, ArrayTable):  # an array's columns go by position
+            require(encoder.names, table.names, "the model")
+        weight = settings.get("weight") if settings.get("weight") in table.names else None
+        described = table.fields([n for n in settings.get("describe", ()) if n in table.names])
+        roles = Roles(encoder.names, encoder.numeric, frozenset())
+        with table.load(roles.reader(table.cells, weight, described, None)) as engine:
+            return cls(model, portray(engine, model, described), summary)
+
+    @property
+    def descriptions(self) -> list[str]:
+        """A few words on each cluster."""
+        return self._profile.descriptions
+
+    def profile(self) -> pd.DataFrame:
+        """A row per cluster: its size, share and description, and what it holds in each column."""
+        return self._profile.frame()
+
+    def plot(self) -> Picture:
+        """A new matplotlib Figure, of which pyplot knows nothing."""
+        from kmeans_spark.report.picture import draw
+
+        return draw(self._profile, self._projection, self._colors)
+
+    def png(self) -> bytes:
+        return self._png
+
+    def html(self) -> str:
+        """The whole page, which needs no other file and no network."""
+        from kmeans_spark.report.page import page
+
+        return page(
+            self._profile,
+            self._summary,
+            self._png,
+            notices=[*self._summary.get("warnings", []), *notices(self._profile, self._sample)],
+            colors=self._colors,
+            caption=self._projection.caption,
+            source=self._source,
+            command=self._command,
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page."""
+        Path(path).write_text(self.html(), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's styles and the notebook's leave each other alone."""
+        return (
+            f'<iframe title="Cluster report" sandbox srcdoc="{html.escape(self.html())}" '
+            'style="width: 100%; height: 720px; border: 1px solid #cbd2d9"></iframe>'
+        )
+
+    @cached_property
+    def _sample(self) -> Rows:
+        return self._profile.portrait.sample()
+
+    @cached_property
+    def _projection(self) -> Projection:
+        return project(self._profile.model, self._sample, self._profile.portrait.focus.shown)
+
+    @cached_property
+    def _colors(self) -> list[str]:
+        return cluster_colors(self._profile.model.k, self._projection)
+
+    @cached_property
+    def _png(self) -> bytes:
+        return self.plot()._repr_png_()
+
+
+def model_html(model: Model) -> str:
+    """A small table of sizes and centers, which needs no data."""
+    from kmeans_spark.report.page import model_table
+
+    return model_table(model)
