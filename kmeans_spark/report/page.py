@@ -22,13 +22,15 @@ from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.traits import Trait, number_names
 
 # These bounds keep the page readable, and under 3 MB with a hundred clusters and the longest names.
-CARD_FACTS, CARD_COLUMNS = 6, 6  # features on a card, and in its rows
+CARD_FACTS = 6
+CARD_ROOM, PAGE_ROOM = 62, 110  # characters in a line of example rows
+FEWEST_COLUMNS, MOST_COLUMNS = 3, 24  # of example rows
+LONGEST_CELL = 30
 MOST_DESCRIBED = 12  # described columns on a card and in the heat map
 MOST_BARS = 15
 HEAT_LINES, HEAT_CLUSTERS = 30, 10  # lines of features, and clusters side by side
-MOST_COLUMNS = 8  # in the furthest rows and in a model's own table
 MOST_LABELS = 12
-MODEL_ROWS = 20
+MODEL_ROWS, MODEL_COLUMNS = 20, 8
 ALGORITHMS = {
     "kmeans": "k-means",
     "kmedians": "k-medians",
@@ -54,7 +56,7 @@ def _templates() -> jinja2.Environment:
         "percent": words.percent,
         "counted": words.counted,
         "quoted": words.quoted,
-        "around_options": re.compile(r"(?<=\s)(--[a-z][a-z-]*)").split,
+        "around_options": re.compile(r"(?<=\s)(--[a-z-]+(?: (?:impute|standard|kmedians))?)").split,
     }
     return templates
 
@@ -63,7 +65,6 @@ def page(profile: Profile, summary: Summary, png: bytes, **ready: Any) -> str:
     """`ready` goes to the template as it is."""
     model, portrait = profile.model, profile.portrait
     silhouette = summary.get("scores", {}).get("silhouette")
-    furthest, columns = portrait.furthest.rows, profile.leading(MOST_COLUMNS)
     left_out = summary.get("left_out", {})
     return (
         _templates()
@@ -87,11 +88,7 @@ def page(profile: Profile, summary: Summary, png: bytes, **ready: Any) -> str:
             cards=[_card(profile, cluster) for cluster in profile.shown],
             bars=profile.contributions[:MOST_BARS],
             heat_maps=_heat_maps(profile),
-            furthest=_rows(furthest, np.arange(len(furthest)), columns)
-            | {
-                "labels": furthest.labels.tolist(),
-                "distances": model.objective.distances(furthest.costs).tolist(),
-            },
+            furthest=_furthest(profile),
             iterations=charts.iteration_curves(summary),
             sweep=charts.sweep_curves(summary),
             tree=charts.tree(summary["tree"]) if "tree" in summary else None,
@@ -104,10 +101,10 @@ def page(profile: Profile, summary: Summary, png: bytes, **ready: Any) -> str:
 
 def model_table(model: Model) -> str:
     encoder, clusters = model.encoder, largest(model)[:MODEL_ROWS]
-    numbers = encoder.center_numbers(model.centers[clusters])[:, :MOST_COLUMNS]
+    numbers = encoder.center_numbers(model.centers[clusters])[:, :MODEL_COLUMNS]
     names = number_names(encoder, range(numbers.shape[1]))
     columns = [[words.number(value, own.std(), 4) for value in own] for own in numbers.T]
-    for at, category in enumerate(encoder.categorical[: MOST_COLUMNS - len(names)]):
+    for at, category in enumerate(encoder.categorical[: MODEL_COLUMNS - len(names)]):
         codes = model.centers[clusters, encoder.width + at].astype(int) - encoder.offsets[at]
         names.append(category.name)
         columns.append([words.short(category.values[code]) for code in codes])
@@ -129,17 +126,36 @@ def _method(model: Model) -> str:
     return bisecting + "cosine " * (model.distance == "cosine") + ALGORITHMS[model.algorithm]
 
 
-def _rows(rows: Rows, at: Sequence[int] | np.ndarray, columns: Sequence[Trait]) -> dict[str, Any]:
-    return {
-        "names": [trait.name for trait in columns],
-        "cells": [[trait.cell(rows.block, row) for trait in columns] for row in at],
+def _rows(profile: Profile, rows: Rows, wanted: Sequence[Trait], room: int) -> dict[str, Any]:
+    """As many of the wanted features as there is room for, in the table's order."""
+    columns: dict[Trait, list[str]] = {}
+    for trait in wanted[:MOST_COLUMNS]:
+        texts = [trait.name, *(trait.cell(rows.block, row) for row in range(len(rows)))]
+        texts = [words.short(text, LONGEST_CELL) for text in texts]
+        room -= max(map(words.width, texts)) + 2
+        if room < 0 and len(columns) >= FEWEST_COLUMNS:
+            break
+        columns[trait] = texts
+    names, *cells = zip(*(columns[t] for t in profile.features if t in columns), strict=True)
+    return {"names": names, "cells": cells}
+
+
+def _furthest(profile: Profile) -> dict[str, Any]:
+    """First in line are the features in which these rows are furthest off."""
+    model, rows = profile.model, profile.portrait.furthest.rows
+    costs = np.array([trait.costs(rows, model) for trait in profile.features])
+    worst = (costs / np.maximum(costs.max(axis=0), 1e-300)).max(axis=1)
+    wanted = [profile.features[at] for at in np.argsort(-worst.round(6), kind="stable")]
+    return _rows(profile, rows, wanted, PAGE_ROOM) | {
+        "labels": rows.labels.tolist(),
+        "distances": model.objective.distances(rows.costs).tolist(),
     }
 
 
 def _card(profile: Profile, cluster: int) -> dict[str, Any]:
-    typical, telling = profile.portrait.typical.rows, profile.telling(cluster, CARD_COLUMNS)
-    columns = [trait for trait in profile.features if trait in telling]
-    return _rows(typical, np.flatnonzero(typical.labels == cluster), columns) | {
+    typical = profile.portrait.typical.rows
+    typical = typical.take(np.flatnonzero(typical.labels == cluster))
+    return _rows(profile, typical, profile.telling(cluster, MOST_COLUMNS), CARD_ROOM) | {
         "cluster": cluster,
         "facts": [trait.fact(cluster) for trait in profile.telling(cluster, CARD_FACTS)],
         "described": [trait.fact(cluster) for trait in profile.described[:MOST_DESCRIBED]],
@@ -186,6 +202,7 @@ def _settings(model: Model) -> dict[str, str]:
     settings = model.training.get("settings", {}) | {
         "k": model.k,
         "algorithm": model.algorithm,
+        "distance": model.distance if model.encoder.unit_rows else None,
         "features": list(model.encoder.names),
         "scale": model.encoder.scaling,
         "gamma": model.gamma if model.encoder.numeric and model.encoder.categorical else None,

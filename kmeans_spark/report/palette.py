@@ -6,8 +6,8 @@ import numpy as np
 
 from kmeans_spark.report.projection import Projection
 
-# Okabe and Ito's palette, with a dark gray for its black and the pale yellow last.
-COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#4d4d4d", "#f0e442")
+# Okabe and Ito's palette, with dark gray for its black, and Tol's indigo for its faint yellow.
+COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#4d4d4d", "#332288")
 
 
 def cluster_colors(k: int, projection: Projection) -> list[str]:

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
+from kmeans_spark.core.block import Array
 from kmeans_spark.report.palette import COLORS
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.projection import Projection
@@ -25,6 +27,8 @@ WIDTH, DPI = 11.0, 130
 LEFT, PANEL_WIDTH, PANEL_HEIGHT, ABOVE, BELOW = 0.95, 4.35, 3.9, 0.5, 0.7
 KEY_LINE, KEY_ROOM = 0.24, 110  # the height of a line of the key, and the characters that fit on it
 MOST_NUMBERED = 100  # centers; more numbers would cover the rows
+FEW_CENTERS = 16  # so many rings can stand beside their centers without confusion
+PUSHES = 20  # enough to part a handful of rings
 BINS = 60
 FONT, INK, GRAY, RULE = "DejaVu Sans", "#1f2933", "#7b8794", "#cbd2d9"
 
@@ -54,12 +58,13 @@ def draw(profile: Profile, projection: Projection, colors: Sequence[str]) -> Pic
         figure.add_axes((left / WIDTH, below / height, PANEL_WIDTH / WIDTH, PANEL_HEIGHT / height))
         for left in (LEFT, WIDTH / 2 + LEFT)
     ]
+    weighted = (profile.portrait.weights != profile.portrait.sizes).any()
     (_histograms if len(projection.titles) == 1 else _scatters)(plain, colored, projection, colors)
     _mark_centers(colored, projection, colors, text)
     plain.set(xlim=colored.get_xlim(), ylim=colored.get_ylim())
     for axes, title in zip(panels, titles, strict=True):
-        axes.text(0, 1.035, title, transform=axes.transAxes, size=13, weight="bold", **text)
-        _frame(axes, [*projection.titles, "Rows"], text)
+        axes.text(0, 1.05, title, transform=axes.transAxes, size=13, weight="bold", **text)
+        _frame(axes, [*projection.titles, "Weight" if weighted else "Rows"], text)
     for cluster, description in enumerate(key):
         y = (below - BELOW - KEY_LINE * (cluster + 0.5)) / height
         line = {"size": 10, "va": "center", **text}
@@ -98,19 +103,39 @@ def _histograms(plain: Axes, colored: Axes, projection: Projection, colors: Sequ
 def _mark_centers(
     axes: Axes, projection: Projection, colors: Sequence[str], text: dict[str, Any]
 ) -> None:
-    marked, x = projection.marked, projection.centers[:, 0]
-    numbered = len(marked) <= MOST_NUMBERED and marked[-1] < 1000
+    """A ring for each center, with its number where there is room."""
+    marked, centers = projection.marked, projection.centers
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     if len(projection.titles) == 1:
-        y = np.full(len(x), 0.955 * axes.get_ylim()[1])
-        numbered = len(marked) <= 2 * len(COLORS)  # they stand in one line
-        axes.vlines(x, 0, y, color=INK, lw=0.6 if numbered else 0.2, linestyles="dotted")
-    else:
-        y = projection.centers[:, 1]
+        top = 0.955 * axes.get_ylim()[1]
+        centers = np.column_stack([centers[:, 0], np.full(len(marked), top)])
+        width = 0.6 if len(marked) <= FEW_CENTERS else 0.2
+        axes.vlines(centers[:, 0], 0, top, color=INK, lw=width, linestyles="dotted")
     size = 9.5 if len(marked) <= 10 else 8 if len(marked) <= 40 else 6
-    area, edges = (1.85 * size) ** 2 if numbered else 12, [colors[cluster] for cluster in marked]
-    axes.scatter(x, y, area, "white", edgecolors=edges, linewidths=size / 6, alpha=0.92, zorder=3)
-    for cluster, *place in zip(marked, x, y, strict=True) if numbered else ():
-        axes.text(*place, str(cluster), size=size, ha="center", va="center_baseline", **text)
+    diameter = size * max(1.85, 0.7 * len(str(marked[-1])))  # in points
+    pixels = axes.transData.transform(centers)
+    moved = _apart(pixels, diameter * DPI / 72) if len(marked) <= MOST_NUMBERED else None
+    rings: dict[str, Any] = {"edgecolors": [colors[cluster] for cluster in marked], "zorder": 3}
+    if moved is None:
+        axes.scatter(centers[:, 0], centers[:, 1], 14, "white", linewidths=1, **rings)
+        return
+    places = axes.transData.inverted().transform(moved)
+    axes.add_collection(LineCollection(list(np.stack([centers, places], 1)), color=INK, lw=0.6))
+    rings |= {"linewidths": size / 6, "clip_on": False}
+    axes.scatter(places[:, 0], places[:, 1], diameter**2, "white", **rings)
+    for cluster, (x, y) in zip(marked, places, strict=True):
+        axes.text(x, y, str(cluster), size=size, ha="center", va="center_baseline", **text)
+
+
+def _apart(places: Array, diameter: float) -> Array | None:
+    """Rings pushed just off each other, or None where many would have to leave their centers."""
+    moved = places + np.random.default_rng(0).normal(0, 0.01, places.shape)  # parts equal places
+    for _ in range(PUSHES):
+        gaps = moved[:, None] - moved
+        lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + 1e-9
+        moved += (gaps / lengths * np.maximum(diameter - lengths, 0)).sum(axis=1) / 3
+    strayed = np.linalg.norm(moved - places, axis=1) > diameter / 2
+    return moved if strayed.sum() <= FEW_CENTERS else None
 
 
 def _frame(axes: Axes, titles: Sequence[str], text: dict[str, Any]) -> None:
@@ -119,9 +144,11 @@ def _frame(axes: Axes, titles: Sequence[str], text: dict[str, Any]) -> None:
     axes.tick_params(color=RULE, labelcolor="#52606d", labelsize=9)
     for axis, title in zip((axes.xaxis, axes.yaxis), titles, strict=False):
         low, high = axis.get_view_interval()
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        if max(-low, high) < 1e6:  # longer numbers do not fit, and get a common factor or offset
-            axis.set_major_formatter(FuncFormatter(lambda v, _, s=high - low: number(v, s)))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        largest, span = max(-low, high), high - low
+        if span > largest / 1000:  # a narrower span keeps matplotlib's common offset
+            in_full = FuncFormatter(lambda value, _, span=span: number(value, span))
+            axis.set_major_formatter(in_full if largest < 1e6 else EngFormatter(sep=""))
         axis.set_label_text(title, size=10, **text)
     axes.xaxis.set_label_coords(0.5, -0.095)
     axes.yaxis.set_label_coords(-0.16, 0.5)

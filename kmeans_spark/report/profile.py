@@ -43,9 +43,10 @@ class Profile:
     def descriptions(self) -> list[str]:
         """One per cluster. Those that would read alike also give their values."""
         plain = [self._description(cluster, exact=False) for cluster in range(self.model.k)]
-        uses = Counter(plain)
+        gists = [frozenset(text.split(", ")) for text in plain]
+        uses = Counter(gists)
         return [
-            text if uses[text] == 1 else self._description(cluster, exact=True)
+            text if uses[gists[cluster]] == 1 else self._description(cluster, exact=True)
             for cluster, text in enumerate(plain)
         ]
 
@@ -66,11 +67,6 @@ class Profile:
         whole = sum(trait.between for trait in self.features) + self.portrait.focus.unmeasured
         shares = [(trait, trait.between / whole if whole else 0.0) for trait in self.features]
         return sorted(shares, key=lambda pair: -round(pair[1], 9))
-
-    def leading(self, count: int) -> list[Trait]:
-        """The features that contribute most, in the table's order."""
-        chosen = {trait for trait, _ in self.contributions[:count]}
-        return [trait for trait in self.features if trait in chosen]
 
     def frame(self) -> pd.DataFrame:
         import pandas as pd

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block
+from kmeans_spark.core.block import Array, Block, dense
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.moments import Moments
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.picks import ranked
+from kmeans_spark.model.picks import Rows, ranked
 from kmeans_spark.model.portrait import Portrait
 from kmeans_spark.model.shares import Shares
 from kmeans_spark.report.words import number, percent, short
@@ -23,6 +23,7 @@ from kmeans_spark.report.words import number, percent, short
 VERY = 2.0  # standard deviations from the mean at which "high" becomes "very high"
 FULL_BAR = 2.5  # standard deviations at which a bar or a color is at its strongest
 MOST_LINES = 5  # categories of one column in the heat map
+COMMON = 0.1  # a category with this share of all rows is shown even where it never stands out
 _WORD = re.compile(r"[^\W\d_]{3}|[\u3040-\u9fff]{2}")
 _VAGUE = re.compile(r"(?i)yes|true|false|(very )?(high|low)|medium|none|other|unknown|good|bad")
 
@@ -69,6 +70,13 @@ class NumberTrait:
 
     def cell(self, block: Block, row: int) -> str:
         return number(float(block.numbers[row, self.position]), self.deviation, digits=4)
+
+    def costs(self, rows: Rows, model: Model) -> Array:
+        """What this column adds to each row's cost."""
+        numbers = dense(rows.block.numbers[:, [self.position]])[:, 0]
+        gaps = np.nan_to_num(np.abs(numbers - self.centers[rows.labels]), posinf=0)
+        gaps /= model.encoder.scale[self.position] if model.encoder.scaling != "none" else 1
+        return gaps**2 if model.objective.squared else gaps
 
     def profile(self) -> dict[str, Any]:
         return {self.name: self.centers}
@@ -119,14 +127,18 @@ class CategoryTrait:
         return Fact(name, percent(share), percent(overall), _lean(_effect(share, overall)))
 
     def lines(self, clusters: Sequence[int]) -> list[list[Fact]]:
-        """The clusters' standouts first. Of two values, one says all."""
-        values = [*self.standouts[clusters], *np.argsort(-self.overall, kind="stable")[:MOST_LINES]]
+        """The clusters' standouts and the common values. Of two values, one says all."""
+        values = [*self.standouts[clusters], *np.flatnonzero(self.overall >= COMMON)]
         values = list(dict.fromkeys(value for value in values if value >= 0))
-        values = values[: 1 if len(self.values) == 2 else MOST_LINES]
+        values = sorted(values[: 1 if len(self.values) == 2 else MOST_LINES])
         return [[self.fact(cluster, value) for cluster in clusters] for value in values]
 
     def cell(self, block: Block, row: int) -> str:
         return short(self.coded.get(int(block.codes[row, self.position]), "(unseen)"))
+
+    def costs(self, rows: Rows, model: Model) -> Array:
+        modes = model.objective.metric.as_block(model.centers[rows.labels]).codes
+        return model.gamma * (rows.block.codes != modes)[:, self.position]
 
     def profile(self) -> dict[str, Any]:
         return {

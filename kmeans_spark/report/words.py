@@ -11,13 +11,19 @@ LONGEST = 60  # characters of a name or a value; enough to tell apart two survey
 MOST_NAMED = 6  # columns in one sentence
 
 
+def width(text: str) -> int:
+    """A Chinese character takes the room of two."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
+
+
 def short(text: str, room: int = LONGEST) -> str:
-    """On one line, and cut in the middle to fit. A Chinese character takes the room of two."""
+    """On one line, and cut in the middle to fit."""
     text = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+", " ", text) or "(empty)"
-    width = sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
-    if width <= room:
+    if width(text) <= room:
         return text
-    kept = (room - 1) * len(text) // width
+    kept = (room - 1) * len(text) // width(text)
     return f"{text[: kept - kept // 3]}…{text[len(text) - kept // 3 :]}"
 
 
