@@ -1,7 +1,9 @@
 """The errors that mean the user must change something."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -18,3 +20,21 @@ def near_miss(word: str, choices: Iterable[str]) -> str:
     by_fold = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word.casefold(), by_fold, n=1)
     return f' Did you mean "{by_fold[close[0]]}"?' if close else ""
+
+
+def in_terms_of(names: Mapping[str, str], message: str) -> str:
+    """The message with each command-line option under a library's name for it."""
+
+    def rename(found: re.Match[str]) -> str:
+        setting = found[1].replace("-", "_")
+        return names.get(setting, setting)
+
+    return re.sub(r'(?<![\w"-])--([a-z]+(?:-[a-z]+)*)', rename, message)
+
+
+@contextmanager
+def options_named(names: Mapping[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(in_terms_of(names, str(error))) from None

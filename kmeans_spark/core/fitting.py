@@ -115,7 +115,7 @@ class Fitting:
     def _starts(self, k: int, effort: float) -> list[tuple[Centers, Node | None]]:
         plan, block, starts = self.plan, self.sample.block, []
         for attempt in range(plan.n_init):
-            rng, tree = np.random.default_rng([plan.seed % 2**64, k, attempt]), None
+            rng, tree = np.random.default_rng([plan.seed, k, attempt]), None
             if plan.bisecting:
                 smallest = plan.smallest_split * (
                     block.weights.sum() if plan.smallest_split < 1 else 1
@@ -170,7 +170,7 @@ class Fitting:
         for at in range(1, len(fits)):
             fewer = fits[at - 1].run
             if fewer.beats(fits[at].run):
-                rng = np.random.default_rng([self.plan.seed % 2**64, at])
+                rng = np.random.default_rng([self.plan.seed, at])
                 search = Search(self.problem, self.sample.block, len(fewer.centers), rng)
                 fits[at] = Fitted(self._run(search.breathe_in(fewer, 1)))
 

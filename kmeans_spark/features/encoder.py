@@ -113,7 +113,7 @@ class Encoder:
                 if _rows_with_gaps(numbers[[row]][:, at])[0]
             )
             raise InputError(
-                f'Column "{name}" has a missing or infinite number{place(first_row, row)}. '
+                f'Column "{name}" has a missing, NaN or infinite number{place(first_row, row)}. '
                 "Correct it, or choose another rule with --missing."
             )
         if self.missing == "skip":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,12 +14,13 @@ from kmeans_spark.core.block import BLOCK_BYTES, BLOCK_ROWS, Array, Matrix, is_s
 from kmeans_spark.core.engine import Engine, LocalEngine, in_threads, thread_count
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.cells import CellFormat, is_vector, list_lengths
-from kmeans_spark.features.reader import RawBlock, Reader, gathered
+from kmeans_spark.features.reader import Column, RawBlock, Reader, gathered, spans
 from kmeans_spark.features.roles import Field, kind_of
 
 NARROW = 256  # sparse vectors up to this length are faster, and hardly larger, made dense
 SPARSE_SHARE = 0.25  # longer ones stay sparse when no more than this share is stored
 PROBED_ROWS = 20  # looked at to learn a list column's length, and whether it is sparse
+WEIGHT = "sample_weight"  # the column that weights given beside an array become
 SHARED_BYTES = 1 << 19  # a smaller part of the rows is not worth another thread
 
 
@@ -94,20 +95,21 @@ class BatchTable:
             (run, first if self.numbered else None) for run, first in gathered(self.batches(names))
         )
 
-    @contextmanager
-    def load(self, reader: Reader) -> Iterator[Engine]:
+    def blocks(self, reader: Reader) -> list[RawBlock]:
         blocks = list(in_threads(lambda run: reader.read(*run), self.runs(reader.names)))
         pa.default_memory_pool().release_unused()
-        yield local_engine(
-            blocks[0].split(_parts(blocks[0].numbers, blocks[0].codes.nbytes))
-            if len(blocks) == 1
-            else blocks
-        )
+        if len(blocks) != 1:
+            return blocks
+        return blocks[0].split(_parts(blocks[0].numbers, blocks[0].codes.nbytes))
+
+    @contextmanager
+    def load(self, reader: Reader) -> Iterator[Engine]:
+        yield local_engine(self.blocks(reader))
 
 
 class ArrowTable(BatchTable):
     def __init__(self, table: pa.Table) -> None:
-        self.table, self.schema = table, table.schema
+        self.table, self.schema, self.rows = table, table.schema, len(table)
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return iter(self.table.select(names).to_batches())
@@ -125,7 +127,11 @@ class ArrayTable:
 
     @property
     def names(self) -> Sequence[str]:
-        return [self.name]
+        return [self.name] if self.weights is None else [self.name, WEIGHT]
+
+    @property
+    def rows(self) -> int:
+        return int(self.numbers.shape[0])
 
     def fields(self, names: Sequence[str]) -> list[Field]:
         return [
@@ -133,7 +139,7 @@ class ArrayTable:
         ]
 
     def blocks(self, reader: Reader) -> list[RawBlock]:
-        rows = self.numbers.shape[0]
+        rows = self.rows
         step = max(-(-rows // _parts(self.numbers)), 1)
 
         def block(start: int) -> RawBlock:
@@ -153,3 +159,40 @@ def _parts(numbers: Matrix, more_bytes: int = 0) -> int:
     nbytes, threads = matrix_bytes(numbers) + more_bytes, thread_count()
     needed = max(-(-nbytes // BLOCK_BYTES), -(-numbers.shape[0] // BLOCK_ROWS))
     return max(min(-(-needed // threads) * threads, nbytes // SHARED_BYTES), 1)
+
+
+def array_as_table(
+    rows: Array, names: Sequence[str], numeric: Sequence[Column], what: str
+) -> pa.Table:
+    """A few rows that hold the features' values in their order, as a table."""
+    known = {column.name: column for column in numeric}
+    columns = [known.get(name, Column(name)) for name in names]
+    width = sum(column.width for column in columns)
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise InputError(f"{what} have the shape {rows.shape}, but each row needs {width} values.")
+    arrays = []
+    for column, at in zip(columns, spans(columns).values(), strict=True):
+        values = _arrow(rows[:, at].ravel())
+        arrays.append(
+            pa.FixedSizeListArray.from_arrays(values, column.width) if column.length else values
+        )
+    return pa.table(arrays, names=list(names))
+
+
+def frame_as_table(frame: Any, names: Sequence[str] | None = None) -> pa.Table:
+    """A pandas frame or a 2-D array of any type. Columns without text names are x0, x1, ..."""
+    count, own = frame.shape[1], list(getattr(frame, "columns", [None]))
+    if names is None:
+        named = all(isinstance(name, str) for name in own)
+        names = own if named else [f"x{at}" for at in range(count)]
+    cells = getattr(frame, "iloc", frame)
+    return pa.table([_arrow(cells[:, at]) for at in range(count)], names=list(names))
+
+
+def _arrow(values: Any) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # objects of several types
+        import pandas as pd
+
+        return pa.array([None if pd.isna(value) is True else str(value) for value in values])

@@ -89,6 +89,33 @@ class Model:
     def center_table(self) -> pa.Table:
         return self.encoder.center_table(self.centers)
 
+    def center_array(self, types: pa.Schema | None = None) -> Array:
+        """The centers in the features' own units and order. Categories are text, or as `types`."""
+        if not self.encoder.categorical:
+            return self.encoder.center_numbers(self.centers).copy()
+        table, columns = self.center_table(), list[Any]()
+        for name in table.column_names:
+            values = table[name]
+            if types is not None and pa.types.is_string(values.type):
+                kind = types.field(name).type
+                values = values.cast(kind.value_type if pa.types.is_dictionary(kind) else kind)
+            cells = values.to_pylist()
+            columns += zip(*cells, strict=True) if isinstance(cells[0], list) else [cells]
+        kinds = {type(cell) for cells in columns for cell in cells}
+        return np.array(columns, None if kinds <= {int, float} or kinds == {bool} else object).T
+
+    @property
+    def takes_sparse(self) -> bool:
+        return (
+            self.objective.takes_sparse
+            and self.encoder.scaling == "none"
+            and self.encoder.fill is None
+        )
+
+    def require(self, algorithm: str, reader: str) -> None:
+        if self.algorithm != algorithm:
+            raise InputError(f"This is a {self.algorithm} model, so {reader} cannot load it.")
+
     def assign(self, raw: RawBlock) -> Assigned:
         block, usable = self.encoder.encode(raw)
         return Assigned(block, usable, self.screen.labels(block))
@@ -106,29 +133,31 @@ class Model:
         skipped = None if assigned.usable is None else ~assigned.usable
         return [pa.array(assigned.spread(values, 0), mask=skipped) for values in columns]
 
-    def on_columns(self, numeric: Sequence[Column], categorical: Sequence[str] = ()) -> Model:
-        """The same model, reading its features by position from other columns."""
+    def on_columns(self, numeric: Sequence[Column]) -> Model:
+        """The same model, reading its numbers by position from other columns."""
         encoder, width = self.encoder, sum(column.width for column in numeric)
-        if width != encoder.width or len(categorical) != len(encoder.categorical):
+        if encoder.categorical or width != encoder.width:
             raise InputError(
-                f"The model takes {encoder.width} numbers and {len(encoder.categorical)} categories per row, "
-                f"but was given {width} and {len(categorical)}."
+                f"The model takes {encoder.width} numbers and {len(encoder.categorical)} "
+                f"categories per row, but was given {width} numbers."
             )
-        if (tuple(numeric), tuple(categorical)) == (encoder.numeric, encoder.reader().categorical):
+        columns = tuple(replace(c, sparse=c.sparse and self.takes_sparse) for c in numeric)
+        if columns == encoder.numeric:
             return self
-        stays_sparse = (
-            self.objective.takes_sparse and encoder.scaling == "none" and encoder.fill is None
+        names = tuple(column.name for column in columns)
+        return replace(self, encoder=replace(encoder, names=names, numeric=columns))
+
+    def renamed(self, names: Sequence[str]) -> Model:
+        """The same model, for features that have other names in the same order."""
+        encoder = self.encoder
+        if len(names) != len(encoder.names):
+            raise InputError(f"The model takes {len(encoder.names)} columns, not {len(names)}.")
+        new = dict(zip(encoder.names, names, strict=True))
+        numeric = tuple(replace(column, name=new[column.name]) for column in encoder.numeric)
+        categorical = tuple(
+            replace(column, name=new[column.name]) for column in encoder.categorical
         )
-        encoder = replace(
-            encoder,
-            names=(*(column.name for column in numeric), *categorical),
-            numeric=tuple(
-                replace(column, sparse=column.sparse and stays_sparse) for column in numeric
-            ),
-            categorical=tuple(
-                replace(c, name=n) for c, n in zip(encoder.categorical, categorical, strict=True)
-            ),
-        )
+        encoder = replace(encoder, names=tuple(names), numeric=numeric, categorical=categorical)
         return replace(self, encoder=encoder)
 
 

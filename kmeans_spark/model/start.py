@@ -14,9 +14,9 @@ from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.fitting import SEEDINGS
 from kmeans_spark.features.cells import CellFormat, is_text, to_categories
 from kmeans_spark.features.encoder import Encoder
-from kmeans_spark.features.reader import Column, spans
+from kmeans_spark.features.reader import Column
 from kmeans_spark.features.roles import Roles
-from kmeans_spark.features.table import Table
+from kmeans_spark.features.table import Table, array_as_table
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.settings import Settings
 
@@ -131,24 +131,7 @@ def _by_name(
                     _lists(centers[column.name], column.name),
                 )
         return centers
-    known = {column.name: column for column in numeric}
-    columns = [known.get(name, Column(name)) for name in names]
-    width = sum(column.width for column in columns)
-    if centers.ndim != 2 or centers.shape[1] != width:
-        raise InputError(
-            f"{what} have the shape {centers.shape}, but each needs {width} values, one per feature."
-        )
-    arrays = [
-        pa.array(
-            centers[:, at].ravel().tolist() if centers.dtype == object else centers[:, at].ravel()
-        )
-        for at in spans(columns).values()
-    ]
-    lists = [
-        a if c.length is None else pa.FixedSizeListArray.from_arrays(a, c.length)
-        for a, c in zip(arrays, columns, strict=True)
-    ]
-    return pa.table(lists, names=list(names))
+    return array_as_table(centers, names, numeric, what)
 
 
 def _lists(cells: pa.ChunkedArray, name: str) -> pa.Array:

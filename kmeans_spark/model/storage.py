@@ -26,6 +26,7 @@ from kmeans_spark.model.model import Model
 FORMAT_VERSION = 1
 METADATA_FILE, DATA_FILE = "metadata/part-00000", "data/part-00000.parquet"
 MLLIB_CLASS = "org.apache.spark.ml.clustering.KMeansModel"
+SPARSE_WIDTH = 4096  # MLlib does not record sparseness; longer vectors are all but always sparse
 CLASSES = {
     "kmeans": "KMeans",
     "kmedians": "KMedians",
@@ -94,6 +95,12 @@ def model_files(model: Model, stage: Mapping[str, Any] | None = None) -> dict[st
         METADATA_FILE: f"{metadata_line(model, stage)}\n".encode(),
         DATA_FILE: _parquet(data_row(model, stage)),
     }
+
+
+def files_in(form: str, model: Model, stage: Mapping[str, Any] | None = None) -> dict[str, bytes]:
+    if form not in ("internal", "mllib"):
+        raise InputError(f'The format cannot be "{form}": it should be internal or mllib.')
+    return mllib_files(model) if form == "mllib" else model_files(model, stage)
 
 
 def from_data(
@@ -218,7 +225,9 @@ def _from_mllib(data: pa.Table, metadata: dict[str, Any]) -> tuple[Model, dict[s
     )
     if distance == "cosine":
         centers = centers / np.linalg.norm(centers, axis=1, keepdims=True)
-    encoder = Encoder((name,), (Column(name, width),), unit_rows=distance == "cosine")
+    encoder = Encoder(
+        (name,), (Column(name, width, sparse=width > SPARSE_WIDTH),), unit_rows=distance == "cosine"
+    )
     return Model("kmeans", distance, 1.0, encoder, centers), {
         "uid": metadata["uid"],
         "paramMap": metadata["paramMap"],

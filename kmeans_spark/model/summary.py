@@ -55,7 +55,7 @@ def fit_summary(trained: Trained) -> Summary:
         "engine": trained.engine.name,
         "seed": trained.settings.seed,
         "left_out": trained.left_out,
-        "warnings": _warnings(trained),
+        "warnings": fit_warnings(trained),
         "clusters": [
             {
                 "id": at,
@@ -91,7 +91,7 @@ def fit_summary(trained: Trained) -> Summary:
     return summary
 
 
-def _warnings(trained: Trained) -> list[str]:
+def fit_warnings(trained: Trained) -> list[str]:
     fitted, ks, k = trained.fitted, trained.plan.ks, trained.model.k
     warnings = []
     if fitted.run.ending == "max_iter":

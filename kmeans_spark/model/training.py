@@ -168,7 +168,7 @@ def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: boo
     limits = Limits(settings.max_iter, settings.tol)
     return Plan(
         ks, init, given, earlier, settings.bisecting, settings.min_split, settings.n_init,
-        limits, settings.seed, settings.fit_rows, scored,
+        limits, settings.seed % 2**63, settings.fit_rows, scored,
     )  # fmt: skip
 
 

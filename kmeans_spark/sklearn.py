@@ -1,0 +1,425 @@
+"""Estimators with the interface of `sklearn.cluster`. They run in this process, without Spark."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Callable
+from os import PathLike, fspath
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kmeans_spark.core.block import Array, dense, is_sparse
+from kmeans_spark.core.engine import in_threads
+from kmeans_spark.core.errors import InputError, in_terms_of, options_named
+from kmeans_spark.core.fitting import SEEDINGS
+from kmeans_spark.core.objectives import OBJECTIVES
+from kmeans_spark.features.reader import checked_weights
+from kmeans_spark.features.table import NARROW, WEIGHT, ArrayTable, ArrowTable, frame_as_table
+from kmeans_spark.model import storage
+from kmeans_spark.model.model import Assigned, Model
+from kmeans_spark.model.settings import Settings
+from kmeans_spark.model.start import Start
+from kmeans_spark.model.summary import fit_warnings
+from kmeans_spark.model.training import train
+from kmeans_spark.report.showing import Showable
+from kmeans_spark.tables.models import load_model, save_model
+from kmeans_spark.tables.stores import locate
+
+__all__ = ["BisectingKMeans", "KMeans", "KMedians", "KModes", "KPrototypes"]
+
+_AS_SETTINGS = ("max_iter", "tol", "scale", "distance", "gamma", "levels", "missing")
+_OPTION_NAMES = {"k": "n_clusters", "seed": "random_state"}
+_FEATURES = "features"  # the column that an array becomes, named as Spark names it
+
+
+class _Clusterer(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, Showable
+):
+    _algorithm: ClassVar[str] = "kmeans"
+    _bisecting: ClassVar[bool] = False
+    n_clusters: int
+    init: Any
+    n_init: Any
+    random_state: Any
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        with options_named(_OPTION_NAMES):
+            table = self._table(X, sample_weight, None)
+            if table.rows < self.n_clusters:
+                raise InputError(
+                    f"n_samples={table.rows} should be >= n_clusters={self.n_clusters}."
+                )
+            settings, best = self._settings(table, sample_weight is not None), None
+            for start in self._starts(X, settings):
+                with train(table, settings, start, scored=False) as trained:
+                    if best is None or trained.fitted.run.beats(best.fitted.run):
+                        best = trained
+        assert best is not None
+        for warning in fit_warnings(best):
+            warnings.warn(in_terms_of(_OPTION_NAMES, warning), ConvergenceWarning, stacklevel=2)
+        self._adopt(best.model, table.schema if isinstance(table, ArrowTable) else None)
+        self.labels_ = np.concatenate(
+            list(
+                in_threads(
+                    lambda shard: _labels(best.model, best.model.assign(shard.raw)),
+                    best.engine.shards,
+                )
+            )
+        )  # type: ignore[attr-defined]
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> Array:
+        """Each row's cluster; -1 for a row that the `missing` rule skips."""
+        return np.concatenate(self._each_block(X, None, _labels))
+
+    def transform(self, X: Any) -> Array:
+        """Each row's distance to each center."""
+
+        def distances(model: Model, assigned: Assigned) -> Array:
+            costs = model.objective.metric.table(assigned.block, model.centers)
+            return assigned.spread(model.objective.distances(costs), np.nan)
+
+        return np.concatenate(self._each_block(X, None, distances))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the cost of these rows."""
+
+        def cost(model: Model, assigned: Assigned) -> float:
+            return float(
+                (model.costs(assigned) * assigned.block.row_weights()).sum()
+                * model.objective.cost_unit
+            )
+
+        return -sum(self._each_block(X, sample_weight, cost))
+
+    def save(
+        self, path: str | PathLike[str], overwrite: bool = False, format: str = "internal"
+    ) -> None:
+        """Save for all three interfaces, or with format="mllib" for MLlib's own KMeansModel.load."""
+        check_is_fitted(self)
+        files = storage.files_in(format, self._model)
+        save_model(*locate(fspath(path)), files, overwrite)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """A model saved by any of the three interfaces, or by MLlib's KMeans."""
+        model = load_model(*locate(fspath(path)))[0]
+        model.require(cls._algorithm, cls.__name__)
+        estimator, encoder = cls(), model.encoder
+        saved = model.training.get("settings", {}) | {
+            "distance": model.distance,
+            "scale": encoder.scaling,
+        }
+        saved |= {"n_clusters": model.k, "random_state": saved.get("seed")}
+        estimator.set_params(
+            **{
+                name: saved[name]
+                for name in estimator.get_params().keys() & saved.keys() - {"algorithm"}
+            }
+        )
+        estimator._adopt(model, None)
+        estimator.n_features_in_ = model.centers.shape[1]
+        if len(encoder.names) == estimator.n_features_in_ and encoder.names[0] not in (
+            _FEATURES,
+            "x0",
+        ):
+            estimator.feature_names_in_ = np.array(encoder.names, object)
+        return estimator
+
+    def __sklearn_tags__(self) -> Any:
+        tags, kind = super().__sklearn_tags__(), OBJECTIVES[self._algorithm, "euclidean"]
+        tags.input_tags.sparse = not kind.takes_categories
+        tags.input_tags.string = kind.takes_categories
+        tags.input_tags.allow_nan = (
+            not kind.takes_numbers or getattr(self, "missing", "error") != "error"
+        )
+        return tags
+
+    def _adopt(self, model: Model, types: pa.Schema | None) -> None:
+        self._model, self._n_features_out = model, model.k
+        self.cluster_centers_ = model.center_array(types)
+        if model.training:
+            self.inertia_, self.n_iter_ = sum(model.training["costs"]), model.training["iterations"]
+        if hasattr(self, "gamma"):
+            self.gamma_ = model.gamma
+
+    def _settings(self, table: Any, weighted: bool) -> Settings:
+        method = self.init if isinstance(self.init, str) else "auto"
+        if method not in ("auto", *SEEDINGS):
+            raise InputError(
+                f"init cannot be {method!r}: give auto, k-means++, random, an array or a function."
+            )
+        seed, features = (
+            self.random_state,
+            [name for name in table.names if not (weighted and name == WEIGHT)],
+        )
+        if seed is not None and not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31)
+        chosen = getattr(self, "categorical", None)
+        return Settings.checked(
+            {name: getattr(self, name) for name in _AS_SETTINGS if hasattr(self, name)}
+            | {
+                "k": self.n_clusters,
+                "algorithm": self._algorithm,
+                "bisecting": self._bisecting,
+                "features": features,
+                "categorical": [
+                    c if isinstance(c, str) else features[c]
+                    for c in ([] if chosen is None else chosen)
+                ],
+                "weight": WEIGHT if weighted else None,
+                "init": method,
+                "n_init": 1 if self.n_init == "auto" else self.n_init,
+                "seed": int(seed or 0),
+                "max_skipped": 1.0,
+            }
+        )
+
+    def _starts(self, X: Any, settings: Settings) -> list[Start]:
+        if isinstance(self.init, str):
+            return [Start()]
+        if not callable(self.init):
+            given = [self.init]
+        else:
+            state = np.random.RandomState(settings.seed % 2**32)
+            given = [
+                self.init(X, self.n_clusters, random_state=state) for _ in range(settings.n_init)
+            ]
+        return [
+            Start(centers.toarray() if hasattr(centers, "toarray") else np.asarray(centers))
+            for centers in given
+        ]
+
+    def _table(self, X: Any, weights: Any, model: Model | None) -> ArrayTable | ArrowTable:
+        """X as a table. With a model, it is checked against that; otherwise it sets the features."""
+        kind, fitting = OBJECTIVES[self._algorithm, "euclidean"], model is None
+        names = list(X.columns) if hasattr(X, "iloc") and X.ndim == 2 else []
+        if model is not None and set(model.encoder.names) <= set(names):
+            frame = X[list(model.encoder.names)]
+        elif kind.takes_categories or (
+            fitting and names and all(isinstance(name, str) for name in names)
+        ):
+            frame = (
+                X
+                if names
+                else check_array(
+                    np.array(X, object) if isinstance(X, list) else X,
+                    dtype=None,
+                    ensure_all_finite=False,
+                )
+            )
+            validate_data(self, frame, reset=fitting, skip_check_array=True)
+        else:
+            matrix = validate_data(
+                self,
+                X,
+                reset=fitting,
+                accept_sparse="csr",
+                dtype=[np.float64, np.float32],
+                order="C",
+                ensure_all_finite=False,
+            )
+            if is_sparse(matrix):
+                matrix = self._from_sparse(
+                    matrix, kind.takes_sparse and (model is None or model.takes_sparse)
+                )
+            return ArrayTable(_FEATURES, matrix, _weights(weights, matrix.shape[0]))
+        table = frame_as_table(frame, model.encoder.names if model else None)
+        return ArrowTable(
+            table
+            if weights is None
+            else table.append_column(WEIGHT, pa.array(_weights(weights, len(table))))
+        )
+
+    def _from_sparse(self, matrix: Any, can_stay: bool) -> Any:
+        import scipy.sparse
+
+        if matrix.shape[1] <= NARROW:
+            return dense(matrix)
+        if not can_stay:
+            raise InputError(
+                f"Sparse rows work with unscaled k-means and cosine, not with this {type(self).__name__}."
+            )
+        matrix = scipy.sparse.csr_array(
+            matrix, dtype=np.float64, copy=not matrix.has_canonical_format
+        )
+        matrix.sum_duplicates()
+        return matrix
+
+    def _bound(self, X: Any, weights: Any) -> tuple[ArrayTable | ArrowTable, Model]:
+        check_is_fitted(self)
+        table = self._table(X, weights, self._model)
+        if isinstance(table, ArrowTable):
+            return table, self._model
+        return table, self._model.on_columns([field.column for field in table.fields([_FEATURES])])
+
+    def _each_block(
+        self, X: Any, weights: Any, function: Callable[[Model, Assigned], Any]
+    ) -> list[Any]:
+        with options_named(_OPTION_NAMES):
+            table, model = self._bound(X, weights)
+            reader = model.encoder.reader(weight=None if weights is None else WEIGHT)
+            return list(
+                in_threads(lambda raw: function(model, model.assign(raw)), table.blocks(reader))
+            )
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if hasattr(self, "_model"):
+            return Showable._repr_mimebundle_(self)
+        return super()._repr_mimebundle_(**options)
+
+    def _to_show(self, data: Any) -> tuple[Any, Model, None]:
+        if data is None:
+            raise InputError("Pass the rows to describe; the estimator does not keep them.")
+        return *self._bound(data, None), None
+
+
+def _labels(model: Model, assigned: Assigned) -> Array:
+    return assigned.spread(assigned.labels, -1)
+
+
+def _weights(weights: Any, rows: int) -> Array | None:
+    if weights is None:
+        return None
+    values = np.asarray(weights, np.float64)
+    if values.shape not in ((), (rows,)):
+        raise InputError(f"sample_weight has the shape {values.shape}, but there are {rows} rows.")
+    return checked_weights(np.broadcast_to(values, rows), WEIGHT, 1)
+
+
+class KMeans(_Clusterer):
+    """k-means. `verbose`, `copy_x` and `algorithm` are accepted for scikit-learn's sake and unused.
+
+    `init` is "auto" (search for the best optimum), "k-means++", "random", an array of centers, or
+    a function of (X, n_clusters, random_state). `distance` is "euclidean" or "cosine". `scale` is
+    "none", "standard", "robust", "minmax" or "auto", and `missing` is "error", "skip" or "impute".
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: Any = "auto",
+        max_iter: int = 300,
+        tol: float = 0.0,
+        random_state: Any = None,
+        distance: str = "euclidean",
+        scale: str = "none",
+        missing: str = "error",
+        verbose: int = 0,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+    ) -> None:
+        _keep(self, locals())
+
+
+class BisectingKMeans(_Clusterer):
+    """k-means grown by splitting the cluster whose split lowers the cost most.
+
+    The parameters are KMeans's. `init` and `bisecting_strategy` have no effect.
+    """
+
+    _bisecting = True
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: Any = "auto",
+        max_iter: int = 300,
+        tol: float = 0.0,
+        random_state: Any = None,
+        distance: str = "euclidean",
+        scale: str = "none",
+        missing: str = "error",
+        verbose: int = 0,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        bisecting_strategy: str = "biggest_inertia",
+    ) -> None:
+        _keep(self, locals())
+
+
+class KMedians(_Clusterer):
+    """k-medians: Manhattan distance, which outliers sway far less. The parameters are KMeans's."""
+
+    _algorithm = "kmedians"
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: Any = "auto",
+        max_iter: int = 300,
+        tol: float = 0.0,
+        random_state: Any = None,
+        scale: str = "none",
+        missing: str = "error",
+    ) -> None:
+        _keep(self, locals())
+
+
+class KModes(_Clusterer):
+    """k-modes: every column is a category. `levels` gives ordered categories scores, as a dict."""
+
+    _algorithm = "kmodes"
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: Any = "auto",
+        max_iter: int = 300,
+        tol: float = 0.0,
+        random_state: Any = None,
+        levels: Any = None,
+    ) -> None:
+        _keep(self, locals())
+
+
+class KPrototypes(_Clusterer):
+    """k-prototypes. Text, boolean and categorical columns are categories, as are those that
+    `categorical` gives by name or position. `gamma` weighs a mismatch; `gamma_` is the one used."""
+
+    _algorithm = "kprototypes"
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: Any = "auto",
+        max_iter: int = 300,
+        tol: float = 0.0,
+        random_state: Any = None,
+        categorical: Any = None,
+        gamma: float | None = None,
+        levels: Any = None,
+        scale: str = "standard",
+        missing: str = "error",
+    ) -> None:
+        _keep(self, locals())
+
+
+def _keep(estimator: _Clusterer, parameters: dict[str, Any]) -> None:
+    """Store a constructor's parameters unchanged, as scikit-learn requires."""
+    vars(estimator).update({name: value for name, value in parameters.items() if name != "self"})
