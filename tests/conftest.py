@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -13,6 +14,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from kmeans_spark.cli.main import main
+from tests.fits import fit_with
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 settings.register_profile(
@@ -57,6 +59,12 @@ def engine(request):
     if request.param == "spark":
         request.getfixturevalue("spark")
     return request.param
+
+
+@pytest.fixture
+def fit(engine, request):
+    """`tests.fits.fit_with` on each engine."""
+    return partial(fit_with, request.getfixturevalue("spark") if engine == "spark" else None)
 
 
 @pytest.fixture(scope="session")

@@ -144,7 +144,7 @@ def draw_sample(problem: Problem, size: int, seed: int, k: int = 0) -> Sample:
         np.minimum(importance.of(block) / part.threshold, 1) if part.threshold else 1.0
         for importance, part in ((by_weight, first), (by_cost, second))
     )
-    return _distinct(replace(first, block=block, copies=copies), a + b - a * b, complete=False)
+    return _distinct(replace(first, block=block, copies=copies), a + b * (1 - a), complete=False)
 
 
 def _head(draw: _Draw) -> _Draw:

@@ -1,0 +1,164 @@
+"""The loop, with every objective, against the naive reference."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sklearn.cluster
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from kmeans_spark.core.block import Block
+from kmeans_spark.core.engine import LocalEngine
+from kmeans_spark.core.loop import Limits, iterate
+from kmeans_spark.core.metric import Metric
+from kmeans_spark.core.objectives import Cosine, Means, Medians, Modes, Prototypes
+from kmeans_spark.core.passes import Problem
+from kmeans_spark.core.screen import Screen
+from tests.fits import blobs
+from tests.reference import Ambiguous, Reference
+
+KINDS = {
+    "kmeans": Means,
+    "cosine": Cosine,
+    "kmedians": Medians,
+    "kmodes": Modes,
+    "kprototypes": Prototypes,
+}
+LEVELS = 4  # categories per column
+
+
+def problem_of(block, objective, cuts=()):
+    edges = [0, *sorted(cuts), len(block)]
+    blocks = [block.take(slice(a, b)) for a, b in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    return Problem(LocalEngine(blocks), objective, len(block), block.nbytes)
+
+
+def traced(problem, centers, max_iter=300):
+    seen = []
+    run = iterate(
+        problem, centers, Limits(max_iter), lambda steps, at: seen.append((at, steps[-1]))
+    )
+    return run, seen
+
+
+@pytest.mark.parametrize("algorithm", KINDS)
+@given(
+    seed=st.integers(0, 2**32),
+    count=st.integers(1, 150),
+    width=st.integers(1, 9),
+    k=st.integers(1, 40),
+    on_grid=st.booleans(),  # which makes ties and duplicates
+    weighted=st.booleans(),
+    single=st.booleans(),
+    cuts=st.lists(st.integers(0, 150), max_size=4),
+)
+def test_each_iteration_matches_the_reference(
+    algorithm, seed, count, width, k, on_grid, weighted, single, cuts
+):
+    rng = np.random.default_rng(seed)
+    numbers = blobs(count, width, 4, seed, spread=2)
+    if algorithm == "cosine":  # rounding decides its ties, so it gets none
+        numbers = blobs(count, width + 1, 4, seed, spread=2)
+        numbers /= np.linalg.norm(numbers, axis=1, keepdims=True)
+    else:
+        numbers = (numbers.round() if on_grid else numbers).astype("f4" if single else "f8")
+    categorical = width if KINDS[algorithm].takes_categories else 0
+    numbers = numbers[:, :0] if algorithm == "kmodes" else numbers
+    codes = rng.integers(LEVELS, size=(count, categorical)) + LEVELS * np.arange(categorical)
+    weights = rng.integers(4, size=count) / 2 if weighted else np.ones(count)
+    weights[0] = 1
+    block = Block.of(numbers, codes, weights if weighted else None)
+    rows = block.as_centers()
+    start = rows[rng.permutation(count)[:k]]
+    try:
+        expected = Reference(algorithm, categorical, 0.75).iterations(rows, weights, start)
+    except Ambiguous:
+        assume(False)
+    offsets, scores = LEVELS * np.arange(categorical + 1), np.full(LEVELS * categorical, np.nan)
+    objective = KINDS[algorithm](Metric(KINDS[algorithm].squared, 0.75, offsets, scores))
+    run, seen = traced(problem_of(block, objective, [min(cut, count) for cut in cuts]), start)
+    assert run.ending == "no label changed"
+    assert len(seen) == len(expected)
+    for (centers, step), (right_centers, labels, cost) in zip(seen, expected, strict=True):
+        np.testing.assert_allclose(
+            centers, right_centers, rtol=0, atol=1e-14 * (algorithm == "cosine")
+        )
+        np.testing.assert_array_equal(Screen.of(objective.metric, centers).labels(block), labels)
+        assert step.cost == pytest.approx(cost, rel=1e-7, abs=1e-9)
+    assert run.cost == pytest.approx(expected[-1][2], rel=1e-12, abs=1e-20)
+
+
+@given(seed=st.integers(0, 2**32))
+def test_scored_categories_match_the_reference_until_they_cycle(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(LEVELS, size=(60, 3)) + LEVELS * np.arange(3)
+    scores, block = rng.normal(size=3 * LEVELS), Block.of(np.empty((60, 0)), codes)
+    rows = block.as_centers()
+    try:
+        expected = Reference("kmodes", 3, 1.0, scores).iterations(rows, np.ones(60), rows[:3], 50)
+    except Ambiguous:
+        assume(False)
+    run, seen = traced(
+        problem_of(block, Modes(Metric(True, 1.0, LEVELS * np.arange(4), scores))), rows[:3]
+    )
+    assert run.ending == ("cycle" if len(expected) == 50 else "no label changed")
+    for (centers, _), (right, _, _) in zip(seen, expected, strict=False):
+        np.testing.assert_array_equal(centers, right)
+
+
+@pytest.mark.parametrize(("count", "width", "k"), [(5000, 2, 100), (4000, 16, 32), (3000, 130, 70)])
+def test_skipping_rows_and_groups_keeps_the_path_of_scikit_learn(count, width, k):
+    rows = blobs(count, width, k + 9, spread=8 / width**0.5)
+    theirs = sklearn.cluster.KMeans(k, init=rows[:k], tol=0).fit(rows)
+    run, _ = traced(problem_of(Block.of(rows), Means(Metric()), [700]), rows[:k])
+    np.testing.assert_allclose(run.centers, theirs.cluster_centers_, atol=1e-9)
+    assert len(run.history) == theirs.n_iter_ > 5
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    power=st.integers(-100, 100),
+    offset=st.sampled_from([0, 1e5, 1e12]),
+    far=st.sampled_from([1, 1e8, 1e38]),
+    squared=st.booleans(),
+)
+def test_the_screen_is_exact_at_any_magnitude(seed, power, offset, far, squared):
+    rows = blobs(200, 3, 5, seed, spread=2) + offset
+    rows[::40] *= far
+    rows *= 10.0**power
+    objective = Means(Metric()) if squared else Medians(Metric(False))
+    reference = Reference("kmeans" if squared else "kmedians")
+    run, _ = traced(problem_of(Block.of(rows), objective), rows[:35])
+    table = reference.costs(rows, run.centers)
+    np.testing.assert_array_equal(run.totals[0], np.bincount(table.argmin(axis=1)))
+    assert run.cost == pytest.approx(table.min(axis=1).sum(), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_sparse_rows_give_what_their_dense_form_gives(offset):
+    rows = blobs(300, 40, 5) * (np.random.default_rng(0).random((300, 40)) < 0.2)
+    rows[:, 3] += offset
+    runs = [
+        traced(problem_of(Block.of(form), Means(Metric()), [100]), rows[:6])[0]
+        for form in (rows, scipy.sparse.csr_array(rows))
+    ]
+    np.testing.assert_array_equal(runs[0].centers, runs[1].centers)
+    assert runs[0].cost == pytest.approx(runs[1].cost, rel=1e-9)
+
+
+def test_a_run_out_of_iterations_says_so_and_describes_its_last_centers():
+    rows = blobs(500, 2, 3, spread=1)
+    run, _ = traced(problem_of(Block.of(rows), Means(Metric())), rows[:8], max_iter=2)
+    assert (run.ending, run.converged, len(run.history)) == ("max_iter", False, 2)
+    centers, _, cost = Reference("kmeans").iterations(rows, np.ones(500), rows[:8], 3)[-1]
+    np.testing.assert_array_equal(run.centers, centers)
+    assert run.cost == pytest.approx(cost)
+
+
+def test_tol_stops_at_the_first_small_move():
+    rows = blobs(2000, 2, 3, spread=1)
+    problem = problem_of(Block.of(rows), Means(Metric()))
+    path = [centers for centers, _ in traced(problem, rows[:8])[1]]
+    moves = np.linalg.norm(np.diff(path, axis=0), axis=2).max(axis=1)
+    run = iterate(problem, rows[:8], Limits(tol=0.05))
+    assert (run.ending, len(run.history)) == ("tol", np.argmax(moves <= 0.05) + 1)

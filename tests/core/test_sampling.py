@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from kmeans_spark.core.block import Block
+from kmeans_spark.core.engine import LocalEngine
+from kmeans_spark.core.metric import Metric
+from kmeans_spark.core.objectives import Means
+from kmeans_spark.core.passes import Problem
+from kmeans_spark.core.sampling import draw_sample
+from kmeans_spark.core.seeding import by_weight
+from tests.fits import blobs
+
+
+def sample_of(rows, parts=1, seed=0, weights=None):
+    block = Block.of(rows, weights=weights)
+    problem = Problem(LocalEngine(block.split(parts)), Means(Metric()), len(rows), block.nbytes)
+    return draw_sample(problem, 2000, seed, 4).block
+
+
+def test_the_sample_ignores_order_and_partitioning():
+    rng = np.random.default_rng(0)
+    rows, weights = blobs(60_000, 2, 4).round(1), rng.integers(3, size=60_000) / 10
+    order = rng.permutation(len(rows))
+    one, many = sample_of(rows, 1, 0, weights), sample_of(rows[order], 13, 0, weights[order])
+    assert len(one) <= 2000
+    np.testing.assert_array_equal(one.numbers, many.numbers)
+    np.testing.assert_array_equal(one.weights, many.weights)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_sample_keeps_far_rows_and_gives_copies_their_weight(seed):
+    rows = np.concatenate([blobs(100_000, 2, 4), np.zeros((100_000, 2)), [[1e4, 1e4]]])
+    sample = sample_of(rows, 7, seed)
+    assert sample.weights[(sample.numbers == 0).all(axis=1)].tolist() == [100_000]
+    assert sample.weights[sample.numbers[:, 0] == 1e4].tolist() == [1]
+    assert sample.weights.sum() == pytest.approx(len(rows), rel=0.05)
+
+
+def test_rows_are_drawn_in_proportion_to_their_weight():
+    rng, weights = np.random.default_rng(0), np.array([1.0, 0, 3, 6])
+    counts = np.bincount([by_weight(weights, 2, rng)[0] for _ in range(5000)])
+    np.testing.assert_allclose(counts / 5000, weights / 10, atol=0.02)
