@@ -51,10 +51,9 @@ class Focus:
         weights = np.array(model.training.get("weights") or np.ones(k), float)
         weights, numbers = weights / weights.sum(), model.centers[:, : encoder.width]
         mean = weights @ numbers
-        spread = sum(
-            weights[at : at + CHUNK] @ (numbers[at : at + CHUNK] - mean) ** 2
-            for at in range(0, k, CHUNK)
-        )
+        spread = np.zeros(encoder.width)
+        for at in range(0, k, CHUNK):
+            spread += weights[at : at + CHUNK] @ (numbers[at : at + CHUNK] - mean) ** 2
         count = np.clip(MEASURED_CELLS // k, FEWEST_MEASURED, MOST_MEASURED)
         measured = _greatest(spread, count)
         stored = sum(MOST_MEASURED if c.sparse else c.width for c in encoder.numeric)

@@ -12,14 +12,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from kmeans_spark import __version__
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.picks import Rows
 from kmeans_spark.model.portrait import largest
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.report import charts, words
 from kmeans_spark.report.profile import Profile
-from kmeans_spark.report.traits import Trait, number_names
+from kmeans_spark.report.traits import Fact, Trait, number_names
 
 # These bounds keep the page readable, and under 3 MB with a hundred clusters and the longest names.
 CARD_FACTS = 6
@@ -73,7 +72,6 @@ def page(profile: Profile, summary: Summary, png: bytes, **ready: Any) -> str:
             profile=profile,
             model=model,
             summary=summary,
-            version=__version__,
             method=_method(model),
             sizes=portrait.sizes.tolist(),
             feature_count=model.centers.shape[1],
@@ -166,7 +164,8 @@ def _heat_maps(profile: Profile) -> list[dict[str, Any]]:
     """One table for each few clusters, with as many of the leading features as fit."""
     maps = []
     for start in range(0, len(profile.shown), HEAT_CLUSTERS):
-        clusters, lines = profile.shown[start : start + HEAT_CLUSTERS], {}
+        clusters = profile.shown[start : start + HEAT_CLUSTERS]
+        lines: dict[Trait, list[list[Fact]]] = {}
         for trait, _ in profile.contributions:
             if sum(map(len, lines.values())) >= HEAT_LINES:
                 break

@@ -49,9 +49,10 @@ def draw(profile: Profile, projection: Projection, colors: Sequence[str]) -> Pic
     key = [short(text, KEY_ROOM) for text in profile.descriptions] if k <= len(COLORS) else []
     below = BELOW + KEY_LINE * len(key) + 0.15 * bool(key)
     height = ABOVE + PANEL_HEIGHT + below
-    figure = Picture((WIDTH, height), DPI, facecolor="white", layout="none")
+    figure = Picture((WIDTH, height), DPI, facecolor="white")
+    figure.set_layout_engine("none")
     fonts = _fonts("".join([*projection.titles, *key]))
-    text = {"family": fonts, "color": INK, "parse_math": False, "usetex": False}
+    text: dict[str, Any] = {"family": fonts, "color": INK, "parse_math": False, "usetex": False}
     rows, drawn = int(profile.portrait.sizes.sum()), len(projection.points)
     titles = counted(rows, "row") + f" ({drawn:,} drawn)" * (drawn < rows), counted(k, "cluster")
     plain, colored = panels = [

@@ -232,7 +232,8 @@ def _category(name: str, counts: Shares, weights: Array) -> CategoryTrait:
     order, ranks = ranked(clusters, np.round(overall[values] - shares, 9))
     standouts = np.full(counts.k, -1)
     standouts[clusters[order[ranks == 0]]] = values[order[ranks == 0]]
-    between, total = max(parts @ shares - overall @ overall, 0) / 2, (1 - overall @ overall) / 2
+    alike = float(overall @ overall)  # the chance that two rows match
+    between, total = max(float(parts @ shares) - alike, 0) / 2, (1 - alike) / 2
     texts = counts.values.to_pylist()
     return CategoryTrait(
         name, None, texts, counts.pairs, shares, overall, standouts, between, total, {}
