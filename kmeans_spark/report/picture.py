@@ -54,7 +54,8 @@ def draw(profile: Profile, projection: Projection, colors: Sequence[str]) -> Pic
     fonts = _fonts("".join([*projection.titles, *key]))
     text: dict[str, Any] = {"family": fonts, "color": INK, "parse_math": False, "usetex": False}
     rows, drawn = int(profile.portrait.sizes.sum()), len(projection.points)
-    titles = counted(rows, "row") + f" ({drawn:,} drawn)" * (drawn < rows), counted(k, "cluster")
+    sampled = f" ({drawn:,} drawn)" * (profile.portrait.focus.sampled <= drawn < rows)
+    titles = counted(rows, "row") + sampled, counted(k, "cluster")
     plain, colored = panels = [
         figure.add_axes((left / WIDTH, below / height, PANEL_WIDTH / WIDTH, PANEL_HEIGHT / height))
         for left in (LEFT, WIDTH / 2 + LEFT)
@@ -149,7 +150,7 @@ def _frame(axes: Axes, titles: Sequence[str], text: dict[str, Any]) -> None:
         largest, span = max(-low, high), high - low
         if span > largest / 1000:  # a narrower span keeps matplotlib's common offset
             in_full = FuncFormatter(lambda value, _, span=span: number(value, span))
-            axis.set_major_formatter(in_full if largest < 1e6 else EngFormatter(sep=""))
+            axis.set_major_formatter(EngFormatter(sep="") if 1e6 <= largest < 1e15 else in_full)
         axis.set_label_text(title, size=10, **text)
     axes.xaxis.set_label_coords(0.5, -0.095)
     axes.yaxis.set_label_coords(-0.16, 0.5)
