@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_spark.core.compiling import inlined, kernel
-from kmeans_spark.core.lanes import bits_of
+from kmeans_spark.core.lanes import bits_of, prefetch
 
 Array = NDArray[Any]
 Matrix = Any  # a dense Array or a scipy CSR array
@@ -18,6 +18,7 @@ Matrix = Any  # a dense Array or a scipy CSR array
 Centers = NDArray[np.float64]
 
 BLOCK_BYTES = 32 << 20  # big enough to hide Python's overhead, small enough to share among threads
+AHEAD = 16  # rows between asking memory for one and needing it
 BLOCK_ROWS = 1 << 20  # bounds the per-row temporaries of a pass over narrow rows
 
 
@@ -148,6 +149,16 @@ def weight_of(weights: Array, row: int) -> float:
 
 
 @inlined
+def prefetch_row(numbers: Array, rows: Array, at: int) -> None:
+    """Ask memory for the row that will be needed a little after `rows[at]`."""
+    width = numbers.shape[1]
+    first = np.int64(rows[np.uint64(min(at + AHEAD, len(rows) - 1))]) * width
+    prefetch(numbers, first + width - 1)
+    for column in range(0, min(width - 2, 128), 8):
+        prefetch(numbers, first + column)
+
+
+@inlined
 def mix(value: Any) -> Any:
     """The splitmix64 finalizer."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -158,7 +169,7 @@ def mix(value: Any) -> Any:
 @inlined
 def _hash_cell(value: float, column: int) -> Any:
     salt = np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
-    return mix(bits_of(value) + salt) if value != 0 else np.uint64(0)
+    return mix(bits_of(np.float64(value)) + salt) if value != 0 else np.uint64(0)
 
 
 @kernel

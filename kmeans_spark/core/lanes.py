@@ -1,9 +1,11 @@
-"""Sixteen float32 values as one numba value, and the few processor operations numba lacks.
+"""The processor operations that numba lacks, chiefly on a grid of 8 rows x 16 float32 lanes.
 
-LLVM maps these vectors to whatever the processor has: one AVX-512 register, two of AVX2, or four
-of NEON. Nothing here checks bounds.
+A grid is one numba value that lives in vector registers. LLVM maps it to whatever the processor
+has: eight registers of AVX-512, or more of AVX2 or NEON. Arrays are C-ordered and addressed by flat
+position, and nothing here checks bounds.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,23 +14,53 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_I32 = ir.IntType(32)
+ROWS, LANES = 8, 16  # eight independent sums keep the multipliers busy
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
+_GRID = ir.ArrayType(_FLOATS, ROWS)
 
 
-class _LanesType(types.Type):
+class _GridType(types.Type):
     def __init__(self) -> None:
-        super().__init__(name="kmeans_spark.Lanes")
+        super().__init__(name="kmeans_spark.Grid")
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
+@register_model(_GridType)
+class _GridModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _GRID)
 
 
-_lanes = _LanesType()
+_grid = _GridType()
+
+
+def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a function that emits LLVM code callable from kernels, without its first parameter.
+
+    It gets an array as a pointer, an integer as 64 bits, and a grid as a list of vectors.
+    """
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def opened(kind: Any, value: Any) -> Any:
+                if isinstance(kind, types.Array):
+                    return context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Integer):
+                    return context.cast(builder, value, kind, types.int64)
+                return cgutils.unpack_tuple(builder, value, ROWS) if kind == _grid else value
+
+            made = emit(builder, *map(opened, signature.args, values))
+            if result is types.void:
+                return context.get_dummy_value()
+            return cgutils.pack_array(builder, made) if result is _grid else made
+
+        def typer(_: Any, *kinds: Any, **named: Any) -> Any:
+            return result(*kinds), generate
+
+        typer.__name__, typer.__signature__ = emit.__name__, inspect.signature(emit)  # type: ignore[attr-defined]
+        return intrinsic(typer)
+
+    return define
 
 
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -36,99 +68,153 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
-def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, LANES), order))
+def _item(builder: Any, array: Any, position: Any) -> Any:
+    return builder.load(builder.gep(array, [position]))
+
+
+def _vector_at(builder: Any, array: Any, position: Any) -> Any:
+    return builder.bitcast(builder.gep(array, [position]), _FLOATS.as_pointer())
+
+
+def _load(builder: Any, array: Any, position: Any) -> Any:
+    return builder.load(_vector_at(builder, array, position), align=4)
 
 
 def _splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), value, _I32(0))
-    return _shuffle(builder, first, [0] * LANES)
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    first = builder.insert_element(empty, value, _I32(0))
+    return builder.shuffle_vector(first, empty, _INTS([0] * LANES))
 
 
-def _smaller(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+def _cells(builder: Any, table: Any, starts: Any, at: Any, column: Any) -> list[Any]:
+    """One column of eight rows of a table; `starts[at:]` holds the rows' positions."""
+    starts = builder.gep(starts, [at])
+    rows = [builder.gep(table, [_item(builder, starts, _I64(row))]) for row in range(ROWS)]
+    return [_item(builder, row, column) for row in rows]
 
 
-def _at(name: str, result: Any, emit: Callable[..., Any], stores: bool = False) -> Any:
-    """An operation on the memory at a flat position of a C-ordered array."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, values[0]).data
-        outcome = emit(builder, builder.gep(data, [values[1]]), *values[2:])
-        return context.get_dummy_value() if result is types.void else outcome
-
-    def reading(_: Any, array: Any, position: Any) -> Any:
-        return result(array, types.intp), generate
-
-    def storing(_: Any, array: Any, position: Any, value: Any) -> Any:
-        return result(array, types.intp, _lanes), generate
-
-    typer = storing if stores else reading
-    typer.__name__ = name
-    return intrinsic(typer)
+def _pick(builder: Any, which: str, a: Any, b: Any) -> Any:
+    """Floats that are not negative sort like their bits, and so do tagged ones."""
+    bits = builder.bitcast(a, _INTS), builder.bitcast(b, _INTS)
+    return builder.bitcast(_call(builder, f"llvm.s{which}.v16i32", _INTS, *bits), _FLOATS)
 
 
-def _of(name: str, signature: Any, emit: Callable[..., Any]) -> Any:
-    """An operation on one, two or three values."""
-    typed = signature, lambda _context, builder, _signature, values: emit(builder, *values)
-    typers: list[Any] = [lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed]
-    typer = typers[len(signature.args) - 1]
-    typer.__name__ = name
-    return intrinsic(typer)
+@_operation(_grid)
+def repeated(builder: Any, array: Any, position: Any) -> Any:
+    """The same sixteen values in every row."""
+    return [_load(builder, array, position)] * ROWS
 
 
-def _least(builder: Any, vector: Any) -> Any:
-    for step in (8, 4, 2, 1):
-        swapped = _shuffle(builder, vector, [lane ^ step for lane in range(LANES)])
-        vector = _smaller(builder, vector, swapped)
-    return builder.extract_element(vector, _I32(0))
+@_operation(_grid)
+def spread(builder: Any, table: Any, starts: Any, at: Any, column: Any) -> Any:
+    """Each row's cell in all its lanes."""
+    return [_splat(builder, cell) for cell in _cells(builder, table, starts, at, column)]
 
 
-def _first_equal(builder: Any, vector: Any, value: Any) -> Any:
-    equal = builder.fcmp_ordered("==", vector, _splat(builder, value))
-    bits = builder.bitcast(equal, ir.IntType(LANES))
-    return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
+@_operation(_grid)
+def looked_up(builder: Any, array: Any, table: Any, starts: Any, at: Any, column: Any) -> Any:
+    """For each row, the sixteen values of `array` at the position that its cell holds."""
+    return [_load(builder, array, cell) for cell in _cells(builder, table, starts, at, column)]
 
 
-def _prefetch(builder: Any, pointer: Any) -> Any:
-    address = builder.bitcast(pointer, cgutils.voidptr_t)
-    return _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+@_operation(_grid)
+def add(builder: Any, a: Any, b: Any) -> Any:
+    return list(map(builder.fadd, a, b))
 
 
-def _vector_at(builder: Any, pointer: Any) -> Any:
-    return builder.bitcast(pointer, _VECTOR.as_pointer())
+@_operation(_grid)
+def add_squared_gap(builder: Any, totals: Any, a: Any, b: Any) -> Any:
+    pairs = zip(totals, map(builder.fsub, a, b), strict=True)
+    return [_call(builder, "llvm.fmuladd.v16f32", _FLOATS, gap, gap, to) for to, gap in pairs]
 
 
-def _without(builder: Any, vector: Any, lane: Any) -> Any:
-    numbers = ir.Constant(_VECTOR, [float(i) for i in range(LANES)])
-    chosen = builder.fcmp_ordered(
-        "==", numbers, _splat(builder, builder.sitofp(lane, ir.FloatType()))
+@_operation(_grid)
+def add_gap(builder: Any, totals: Any, a: Any, b: Any) -> Any:
+    gaps = [_call(builder, "llvm.fabs.v16f32", _FLOATS, gap) for gap in map(builder.fsub, a, b)]
+    return list(map(builder.fadd, totals, gaps))
+
+
+@_operation(_grid)
+def tagged(builder: Any, grid: Any, mask: Any, first: Any) -> Any:
+    """The values with their lowest bits, those of `mask`, replaced by `first` + the lane."""
+    kept = _splat(builder, builder.not_(builder.trunc(mask, _I32)))
+    tags = builder.add(_splat(builder, builder.trunc(first, _I32)), _INTS(list(range(LANES))))
+    cleared = [builder.and_(builder.bitcast(vector, _INTS), kept) for vector in grid]
+    return [builder.bitcast(builder.or_(vector, tags), _FLOATS) for vector in cleared]
+
+
+@_operation(_grid)
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return [_pick(builder, "min", x, y) for x, y in zip(a, b, strict=True)]
+
+
+@_operation(_grid)
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    return [_pick(builder, "max", x, y) for x, y in zip(a, b, strict=True)]
+
+
+@_operation(types.void)
+def store_two_least(
+    builder: Any, firsts: Any, seconds: Any, out: Any, at_1: Any, at_2: Any
+) -> None:
+    """From each lane's least and second least, store each row's. Writes 16 values in two places.
+
+    Every round joins two vectors into one that has half as many lanes per row.
+    """
+
+    def halves(vectors: list[Any], start: int) -> list[Any]:
+        lanes, pairs = _INTS(list(range(start, 2 * LANES, 2))), vectors[1::2] or vectors
+        return [
+            builder.shuffle_vector(a, b, lanes) for a, b in zip(vectors[::2], pairs, strict=True)
+        ]
+
+    for _ in range(4):
+        parts = [halves(vectors, start) for vectors in (firsts, seconds) for start in (0, 1)]
+        firsts, seconds = [], []
+        for a, b, after_a, after_b in zip(*parts, strict=True):
+            firsts.append(_pick(builder, "min", a, b))
+            after = _pick(builder, "min", after_a, after_b)
+            seconds.append(_pick(builder, "min", _pick(builder, "max", a, b), after))
+    builder.store(firsts[0], _vector_at(builder, out, at_1), align=4)
+    builder.store(seconds[0], _vector_at(builder, out, at_2), align=4)
+
+
+@_operation(types.uint64)
+def at_most(builder: Any, a: Any, b: Any) -> Any:
+    """A bit for each lane of the first row in which a <= b."""
+    return builder.zext(
+        builder.bitcast(builder.fcmp_ordered("<=", a[0], b[0]), ir.IntType(LANES)), _I64
     )
-    return builder.select(chosen, ir.Constant(_VECTOR, [float("inf")] * LANES), vector)
 
 
-_binary = _lanes(_lanes, _lanes)
-_f64 = types.float64
+@_operation(_grid)
+def filled(builder: Any, value: Any) -> Any:
+    return [_splat(builder, value)] * ROWS
 
-load = _at("load", _lanes, lambda b, p: b.load(_vector_at(b, p), align=4))
-spread = _at("spread", _lanes, lambda b, p: _splat(b, b.load(p)))  # one value in every lane
-store = _at("store", types.void, lambda b, p, v: b.store(v, _vector_at(b, p), align=4), stores=True)
-prefetch = _at("prefetch", types.void, _prefetch)
-splat = _of("splat", _lanes(types.float32), _splat)
-add = _of("add", _binary, lambda b, x, y: b.fadd(x, y))
-subtract = _of("subtract", _binary, lambda b, x, y: b.fsub(x, y))
-smaller = _of("smaller", _binary, _smaller)
-add_square = _of(
-    "add_square", _binary, lambda b, t, x: _call(b, "llvm.fmuladd.v16f32", _VECTOR, x, x, t)
-)
-add_size = _of(
-    "add_size", _binary, lambda b, t, x: b.fadd(t, _call(b, "llvm.fabs.v16f32", _VECTOR, x))
-)
-least = _of("least", types.float32(_lanes), _least)
-# The first lane that holds a value; LANES if none does.
-first_equal = _of("first_equal", types.int64(_lanes, types.float32), _first_equal)
-# The vector with infinity in one lane; unchanged if there is no such lane.
-without = _of("without", _lanes(_lanes, types.int64), _without)
-# a * b + c with a single rounding.
-fma = _of("fma", _f64(_f64, _f64, _f64), lambda b, x, y, z: b.fma(x, y, z))
-bits_of = _of("bits_of", types.uint64(_f64), lambda b, x: b.bitcast(x, ir.IntType(64)))
+
+@_operation(types.int64)
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, ir.IntType(1)(1))
+
+
+@_operation(types.void)
+def prefetch(builder: Any, array: Any, position: Any) -> None:
+    address = builder.bitcast(builder.gep(array, [position]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+
+@_operation(types.float64)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c with a single rounding, for float64."""
+    return builder.fma(a, b, c)
+
+
+@_operation(types.uint64)
+def bits_of(builder: Any, value: Any) -> Any:
+    """Of a float64."""
+    return builder.bitcast(value, _I64)
+
+
+@_operation(types.float32)
+def float_of(builder: Any, bits: Any) -> Any:
+    return builder.bitcast(builder.trunc(bits, _I32), ir.FloatType())

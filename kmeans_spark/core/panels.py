@@ -30,6 +30,7 @@ class Panels(NamedTuple):
     edges: Array  # (groups + 1,) the first panel of each group
     origin: Array  # (d,)
     scale: float
+    tag_mask: int  # the low bits of a screened cost that hold its slot within the group
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,7 @@ class Layout:
             np.array(self.edges),
             np.array(self.origin),
             self.scale,
+            (1 << (-(-slots // LANES // self.groups) * LANES - 1).bit_length()) - 1,
         )
         _fill(frozen(centers), metric.terms, frozen(metric.offsets), panels)
         return panels

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block, csr_parts, frozen, mix, weight_of
+from kmeans_spark.core.block import Array, Block, csr_parts, frozen, mix, prefetch_row, weight_of
 from kmeans_spark.core.compiling import inlined, kernel
 from kmeans_spark.core.lanes import fma
 
@@ -72,7 +72,7 @@ def two_sum(a: float, b: float) -> tuple[float, float]:
 def accumulate(high: Array, low: Array, at: Any, weight: float, value: float) -> None:
     product = weight * value
     high[at], lost = two_sum(high[at], product)
-    low[at] += lost + fma(weight, value, -product)
+    low[at] += lost + fma(weight, np.float64(value), -product)
 
 
 @kernel
@@ -124,6 +124,7 @@ def _move_dense(numbers: Array, codes: Array, weights: Array, moves: Any, sums: 
         for i in range(len(rows)):
             if labels[i] < 0:
                 continue
+            prefetch_row(numbers, rows, i)
             row, label = np.uint32(rows[i]), np.uint32(labels[i])
             high, low, weight = sums[label, 0], sums[label, 1], sign * weight_of(weights, row)
             for column in range(width):

@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, frozen
-from kmeans_spark.core.compiling import kernel
-from kmeans_spark.core.lanes import LANES
-from kmeans_spark.core.metric import category_cost
-from kmeans_spark.core.screen import Bounds, Screen
+from kmeans_spark.core.bounds import WORD, Bounds, add_travel
+from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.tally import Tally
 
 LONGEST_TRAVEL = 1e4  # in typical distances between centers; past it, float32 bounds are too coarse
@@ -55,6 +53,7 @@ def _memory_type(
             ("labels", "i4", (rows,)),
             ("upper", "f4", (bounded,)),
             ("lower", "f4", (groups, bounded)),
+            ("overrun", "f4", (WORD,)),
         ],
         align=True,
     )
@@ -71,42 +70,12 @@ def track(block: Block, screen: Screen, memory: Array, intact: bool) -> Tracked:
     if not block.sparse:
         if intact:
             after, terms = frozen(screen.centers), screen.metric.terms
-            longest = _travel(memory["centers"], after, terms, screen.panels, bounds.travel)
+            longest = add_travel(memory["centers"], after, terms, screen.panels, bounds.travel)
             fresh = longest > LONGEST_TRAVEL
         if fresh:
             bounds.travel[:] = 0
         memory["centers"] = screen.centers
-    rows, labels, tied = screen.revisit(block, bounds, fresh)
+    rows, labels, tied = screen.revisit(block, bounds, fresh or block.sparse)
     changed, difference = tally.move(block, rows, labels, bounds.labels)
     memory["checksum"] = checksum = (int(memory["checksum"]) + difference) % 2**64
     return Tracked(bounds.labels, tally, changed, checksum, tied)
-
-
-@kernel
-def _travel(before: Array, after: Array, terms: Any, panels: Any, travel: Array) -> float:
-    """Add each center's move, and each group's longest, to `travel`, rounding up."""
-    squared, gamma, scores = terms
-    width, k, longest = len(panels.origin), len(after), 0.0
-    for group in range(len(panels.edges) - 1):
-        furthest = 0.0
-        slots = panels.center_in[panels.edges[group] * LANES : panels.edges[group + 1] * LANES]
-        for center in slots:
-            if center < 0:
-                continue
-            cost = 0.0
-            for column in range(width):
-                gap = abs(after[center, column] - before[center, column]) * panels.scale
-                cost += gap * gap if squared else gap
-            for column in range(width, after.shape[1]):
-                change = category_cost(
-                    int(after[center, column]), int(before[center, column]), scores
-                )
-                cost += change * gamma * panels.scale**2
-            move = np.sqrt(cost) if squared else cost
-            if move > 0:
-                travel[center] = (travel[center] + move) * (1 + 2.0**-23)
-                furthest = max(furthest, move)
-        if furthest > 0:
-            travel[k + group] = (travel[k + group] + furthest) * (1 + 2.0**-23)
-        longest = max(longest, travel[k + group])
-    return longest

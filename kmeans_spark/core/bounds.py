@@ -1,0 +1,90 @@
+"""Bounds that let a pass skip a row (Hamerly's method), or most centers for it (Yinyang k-means).
+
+Each row has an upper bound on the length to its own center, and for each group of centers a lower
+bound on the length to the others in it. They are stored net of the distance that the centers had
+travelled by then, so a skipped row is only read, never written.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeans_spark.core import lanes
+from kmeans_spark.core.block import Array
+from kmeans_spark.core.compiling import kernel
+from kmeans_spark.core.lanes import LANES
+from kmeans_spark.core.metric import category_cost
+from kmeans_spark.core.panels import ROUNDING
+
+SCAN_ROWS = 1024  # bounds are read in runs that fit the first-level cache
+WORD = 64  # rows tested at once; `lower` must be followed by this many readable values
+# Travel is overstated when a bound is read and understated when it is stored, to cover rounding.
+MORE, LESS = np.float32(1 + ROUNDING), np.float32(1 - ROUNDING)
+
+
+class Bounds(NamedTuple):
+    labels: Array  # (rows,) int32
+    upper: Array  # (rows,) float32: the length to the row's center, less that center's travel
+    lower: Array  # (groups, rows) float32: the length to the group's others, plus its travel
+    travel: Array  # (k + groups,) float32: how far each center, then each group, has moved in all
+
+    def doubtful(self) -> Array:
+        """The rows whose own center may now be no nearer than another."""
+        rows = np.empty(len(self.labels), np.int32)
+        return rows[: _doubtful(self, self.travel * MORE, np.zeros(SCAN_ROWS, np.float32), rows)]
+
+
+@kernel
+def _doubtful(bounds: Any, travel: Array, reach: Array, rows: Array) -> int:
+    total, groups, count = len(rows), len(bounds.lower), np.uint64(0)
+    for start in range(0, total, SCAN_ROWS):
+        size = min(SCAN_ROWS, total - start)
+        labels, upper = bounds.labels[start:], bounds.upper[start:]
+        for i in range(size):
+            reach[i] = upper[i] + travel[np.uint32(labels[i])]
+        for first in range(0, size, WORD):
+            bits = np.uint64(0)
+            for group in range(groups):
+                moved, lower = lanes.filled(travel[group - groups]), group * total + start + first
+                for at in range(0, WORD, LANES):
+                    ceiling = lanes.add(lanes.repeated(reach, first + at), moved)
+                    reached = lanes.at_most(lanes.repeated(bounds.lower, lower + at), ceiling)
+                    bits |= reached << np.uint64(at)
+            bits &= ~np.uint64(0) >> np.uint64(max(first + WORD - size, 0))
+            while bits:
+                rows[count] = start + first + lanes.lowest_bit(bits)
+                bits &= bits - np.uint64(1)
+                count += np.uint64(1)
+    return count
+
+
+@kernel
+def add_travel(before: Array, after: Array, terms: Any, panels: Any, travel: Array) -> float:
+    """Add each center's move, and each group's longest, to `travel`, rounding up."""
+    squared, gamma, scores = terms
+    width, k, longest = len(panels.origin), len(after), 0.0
+    for group in range(len(panels.edges) - 1):
+        furthest = 0.0
+        slots = panels.center_in[panels.edges[group] * LANES : panels.edges[group + 1] * LANES]
+        for center in slots:
+            if center < 0:
+                continue
+            cost = 0.0
+            for column in range(width):
+                gap = abs(after[center, column] - before[center, column]) * panels.scale
+                cost += gap * gap if squared else gap
+            for column in range(width, after.shape[1]):
+                change = category_cost(
+                    int(after[center, column]), int(before[center, column]), scores
+                )
+                cost += change * gamma * panels.scale**2
+            move = np.sqrt(cost) if squared else cost
+            if move > 0:
+                travel[center] = (travel[center] + move) * (1 + 2.0**-23)
+                furthest = max(furthest, move)
+        if furthest > 0:
+            travel[k + group] = (travel[k + group] + furthest) * (1 + 2.0**-23)
+        longest = max(longest, travel[k + group])
+    return longest
