@@ -15,7 +15,7 @@ from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.search import SETTLED
 from kmeans_spark.core.seeding import plus_plus
 
-TRIES = 3  # starts per split, and per unit of the objective's patience up to two
+MOST_TRIES = 6  # starts per split; two clusters have few local optima
 
 
 @dataclass
@@ -76,7 +76,7 @@ def _nodes(run: Run) -> list[Node]:
 
 def _best_split(whole: Problem, block: Block, rng: np.random.Generator) -> Run | None:
     problem, best = in_process(whole, block, 2), None
-    for _ in range(TRIES * min(whole.objective.patience, 2)):
+    for _ in range(min(whole.objective.patience + 1, MOST_TRIES)):
         start = plus_plus(block, whole.objective, 2, rng)
         if len(start) < 2:
             return None

@@ -50,7 +50,7 @@ class Objective:
     variance_based: ClassVar[bool] = False  # the Calinski-Harabasz score applies
     cost_unit: ClassVar[float] = 1.0  # reported cost per unit of the metric's cost
     negligible: ClassVar[float] = 0.0  # a row at no more than this cost is on its center
-    patience: ClassVar[int] = 1  # how hard the search tries; some objectives have more local optima
+    patience: ClassVar[int] = 2  # how hard the search tries; some objectives have more local optima
 
     def windows(self, centers: Centers, previous: Centers | None, rows: int) -> Windows | None:
         """What to sketch while assigning rows, if sums are not enough for the update."""

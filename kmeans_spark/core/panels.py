@@ -13,6 +13,7 @@ from kmeans_spark.core.lanes import LANES
 from kmeans_spark.core.metric import Metric, category_cost
 
 MOST_GROUPS = 32  # beyond this, reading a row's bounds costs more than they save
+GROUP_WORK = 48  # panels x columns (plus 6 a panel) that outweigh the overhead of a group
 FREE_BOUND_BYTES = 128 << 20  # bounds may take this much, or half the data's size if that is more
 FAR = 1e30  # centers are clipped here, so that a difference can overflow but never be NaN
 ROUNDING = 2.0**-21  # eight float32 roundings: a safe relative error for any one step
@@ -96,7 +97,7 @@ def group_count(k: int, width: int, rows: int, nbytes: int) -> int:
     """How many lower bounds to keep per row. More skip more work, and take longer to read."""
     panels = -(-k // LANES)
     affordable = max(nbytes // 2, FREE_BOUND_BYTES) // (4 * max(rows, 1))
-    return max(1, min(max(width // 4, panels // 2), panels, MOST_GROUPS, affordable))
+    return max(1, min(panels * (width + 6) // GROUP_WORK, panels, MOST_GROUPS, affordable))
 
 
 def _neighbors_together(numbers: Array, members: Array, edges: Array) -> Array:

@@ -23,7 +23,7 @@ WORTHWHILE = 1e-4  # a smaller gain is kept, but counts as a miss
 # Bounds one search, in row x center x column steps summed over its breaths: a second or two.
 EFFORT = 8e9
 FEWEST_BREATHS, MOST_BREATHS = 3, 60  # per unit of the objective's patience
-RESTART_EFFORT = 2e7  # per unit of patience beyond the first, spent on starting again
+RESTART_EFFORT = 2e7  # a breath this cheap leaves time to start again, once per extra patience
 
 
 class Search:
@@ -38,7 +38,7 @@ class Search:
     def best(self, effort: float = 1.0) -> Run:
         """Seed and improve; objectives with many local optima start several times if it is cheap."""
         patience = self.objective.patience
-        starts = 1 + int(min((patience - 1) * RESTART_EFFORT / self.work, patience - 1) * effort)
+        starts = 1 + int((patience - 2) * min(RESTART_EFFORT / self.work, 1) * effort)
         best: Run | None = None
         for _ in range(starts):
             run = self.improve(spread_out(self.block, self.objective, self.k, self.rng)[0], effort)

@@ -112,7 +112,7 @@ def fit_warnings(trained: Trained) -> list[str]:
     warnings += _skipped(trained.survey.rows - sum(trained.model.training["sizes"]))
     if fitted.weak:
         warnings.append(
-            "The data shows no clear structure: these clusters cut up one cloud of rows, and other cuts would do about as well."
+            "The data shows no clear structure: these clusters cut up one cloud of rows, and other cuts would do about as well. Try other --features, or another --k."
         )
     if len(fitted.sweep) > 1 and fitted.run.cost and (k == ks[-1] or k == ks[0] > 2):
         warnings.append(
