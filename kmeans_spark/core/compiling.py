@@ -4,10 +4,17 @@ Kernels allocate nothing; callers pass their buffers. That lets numba drop refer
 which otherwise costs more than the arithmetic in loops over narrow rows.
 """
 
+import hashlib
+import os
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import numba
+from numba.core import caching
 
 Kernel = Callable[..., Any]
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -15,11 +22,9 @@ _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrap
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function that Python calls."""
-    try:
-        compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
-        compiled._cache._impl.locator.ensure_cache_path()  # numba skips this check for a zip
-    except (RuntimeError, OSError):  # nowhere to write: compile once per process instead
-        compiled = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # nowhere to write: compile once per process instead
+        compiled._cache = _Cache(function)
     return compiled
 
 
@@ -31,3 +36,67 @@ def inlined(function: Kernel) -> Kernel:
 def reordered(function: Kernel) -> Kernel:
     """Like `inlined`, for a sum whose terms may be added in any order, so that it vectorizes."""
     return numba.njit(fastmath={"reassoc"}, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+@cache
+def _sources_digest() -> str:
+    """Of every file with compiled code. numba's own stamp misses a change to what is inlined."""
+    digest, package = hashlib.sha256(), files("kmeans_spark")
+    for layer in ("core", "features"):
+        for file in sorted((package / layer).iterdir(), key=lambda file: file.name):
+            source = file.read_bytes() if file.name.endswith(".py") else b""
+            if b"core.compiling import" in source or b"numba" in source:
+                digest.update(source)
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _cache_folder(source_folder: str) -> str | None:
+    """The first that can be written: the user's choice, beside the source, home, Spark's scratch.
+
+    The shared ones go by content, since a shipped zip has a new path in every Spark application.
+    """
+    own = os.path.join("kmeans-spark", _sources_digest())
+    choices = [
+        (numba.config.CACHE_DIR, own),
+        (source_folder if os.path.isdir(source_folder) else "", "__pycache__"),
+        (os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), own),
+        (os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0], own),
+    ]
+    for folder in (os.path.join(root, name) for root, name in choices if root):
+        with suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+class _Locator(caching._CacheLocator):
+    def __init__(self, function: Kernel, file: str, folder: str) -> None:
+        self._function, self._py_file, self._folder = function, file, folder
+
+    @classmethod
+    def from_function(cls, function: Kernel, file: str) -> "_Locator | None":
+        folder = _cache_folder(os.path.dirname(file))
+        return cls(function, file, folder) if folder else None
+
+    def get_cache_path(self) -> str:
+        return self._folder
+
+    def get_source_stamp(self) -> str:
+        return _sources_digest()
+
+    def get_disambiguator(self) -> str:
+        return str(self._function.__code__.co_firstlineno)
+
+
+class _Results(caching.CompileResultCacheImpl):
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Results
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk costs only the next start's time
+            super().save_overload(sig, data)

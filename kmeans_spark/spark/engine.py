@@ -1,4 +1,4 @@
-"""The Spark engine: send the task out, map partitions to statistics, and reduce them on the driver.
+"""The Spark engine: send a task out, map partitions to statistics, and reduce them on the driver.
 
 Rows cross into Python once, into scratch files on the executors. Where those cannot be used, each
 pass reads the source again through the same task.
@@ -7,6 +7,7 @@ pass reads the source again through the same task.
 from __future__ import annotations
 
 import logging
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,17 +20,18 @@ from kmeans_spark.core.block import Block
 from kmeans_spark.core.engine import Result, Shard
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.encoder import CHANGED
+from kmeans_spark.spark import cluster
 from kmeans_spark.spark.launchers import FrameLauncher, RddLauncher, map_partitions, results
 from kmeans_spark.spark.shipping import is_connect
 from kmeans_spark.spark.worker import Load, Outcome, Pass, Source, clean
 
-MOST_TASKS = 2000  # per pass, where the cluster's size has no other bound
-CONNECT_TASKS = 200  # Connect does not tell the cluster's size; this is Spark's own default width
 TRIES = 5  # at finding a pass's blocks, before giving up on scratch files
-SKEW, SKEWED_ROWS = (
-    4,
-    1_000_000,
-)  # a partition this many times the fair share, and this big, is spread out
+UNEVEN = 2  # a layout that makes passes this many times slower is worth loading the rows again
+LARGE_BYTES = 64 << 20  # a pass over a smaller partition is too quick to gain from sharing it out
+SMALL_BYTES = 4 << 20  # a pass over a smaller partition takes less time than starting its task
+FEW_TASKS = 4  # this many cost too little to be worth merging
+SWEEPS = 4  # jobs that try to reach every executor, to remove the scratch files
+SWEEP_PAUSE = 0.8  # seconds between them; Spark gives a cancelled task two to free its core
 log = logging.getLogger("kmeans_spark")
 
 
@@ -39,45 +41,24 @@ class SparkEngine:
     def __init__(self, frame: Any, source: Source, once: bool = False) -> None:
         """With `once`, only one pass will be run, so nothing is stored."""
         self.spark, self.source, self.id = frame.sparkSession, source, uuid.uuid4().hex
-        self._tasks = _task_count(self.spark)
         # The filter changes no row. It keeps this plan apart from all others in Spark's cache.
         self._frame = frame.where(F.lit(self.id).isNotNull())
+        self._once = once
         self._encoding: Callable[[Any], Block] | None = None
         self._seen: dict[str, int] = {}
         self._homes: set[str] = set()
-        self._launcher: FrameLauncher | RddLauncher
-        self._stored = self._wrote = False
-        rows = self._frame.coalesce(self._tasks)
-        if once:
-            self._launcher = FrameLauncher(self._frame, self._tasks, pickles=False, persist=False)
-        elif _setting(self.spark, "spark.io.encryption.enabled", "false").lower() != "false":
-            self._read_each_pass(rows)
-        else:
-            self._store(rows)
+        self._launcher: FrameLauncher | RddLauncher | None = None
+        self._use_scratch = not once and cluster.may_write_plain_rows(self.spark)
 
     def encode(self, encoding: Callable[[Any], Block]) -> None:
         self._encoding = encoding
 
     def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
-        with self._described(purpose):
-            outcome = self._from_scratch(task, nbytes) if self._stored else None
-            if outcome is None:
-                outcome = self._launcher.launch(
-                    partial(Pass(task, self._encoding).on_source, self.source), nbytes
-                )
-        if outcome.error:
-            raise outcome.error
-        if (
-            not self._seen
-            and self._tasks > SKEW
-            and outcome.largest > max(SKEWED_ROWS, SKEW * outcome.rows / self._tasks)
-        ):
-            self._seen["rows"] = outcome.rows
-            self._release()
-            self._store(self._frame.repartition(self._tasks))
-        measured = {"rows": outcome.rows} | (
-            {"checksum": outcome.checksum} if self._encoding else {}
-        )
+        with self._described(purpose, self.id):
+            outcome = (self._pass if self._launcher else self._first_pass)(task, nbytes)
+        measured = {"rows": outcome.rows}
+        if self._encoding:
+            measured["checksum"] = outcome.checksum
         if any(self._seen.setdefault(name, value) != value for name, value in measured.items()):
             raise InputError(CHANGED)
         if outcome.value is None:
@@ -85,40 +66,71 @@ class SparkEngine:
         return outcome.value
 
     def close(self) -> None:
-        """Cancel what still runs, and drop the cache and the files. What is missed goes with its executor."""
+        """Cancel what still runs, and drop the cache and the files."""
         with suppress(Exception):
             if is_connect(self.spark):
                 self.spark.interruptTag(self.id)
             else:
                 self.spark.sparkContext.cancelJobsWithTag(self.id)
-        with suppress(Exception):
-            self._release()
+        with suppress(Exception), self._described("remove scratch files", f"{self.id}-done"):
+            self._release()  # what this misses goes with its executor
 
-    def _store(self, rows: Any) -> None:
-        handles = map_partitions(rows, Load(self.id, self.source))
-        if is_connect(self.spark):
-            try:
-                self._launcher = FrameLauncher(handles, self._tasks, pickles=True)
-            except Exception:  # each platform that refuses to persist has its own error for it
-                self._read_each_pass(rows)
-                return
+    def _first_pass(self, task: Callable[[Shard], Any], nbytes: int) -> Outcome:
+        """Load the rows, and load them again if they turn out to be badly laid out.
+
+        The task is then run again too, since an input may give other rows each time it is read.
+        """
+        tasks = cluster.task_count(self.spark)
+        self._load(self._frame.coalesce(tasks), tasks)
+        outcome = self._pass(task, nbytes)
+        large = outcome.largest > LARGE_BYTES
+        small = outcome.tasks > FEW_TASKS and outcome.nbytes < SMALL_BYTES * outcome.tasks
+        if self._once or not (large or small):
+            return outcome
+        cores = cluster.cores(self.spark)
+        if large and outcome.largest > UNEVEN * outcome.nbytes / cores:
+            tasks = min(cores, outcome.nbytes // SMALL_BYTES + 1)
+            self._load(self._frame.repartition(tasks), tasks)
+        elif small and outcome.tasks > UNEVEN * cores:
+            self._load(self._frame.coalesce(cores), cores)
         else:
-            self._launcher = RddLauncher(handles)
-        self._stored = self._wrote = True
+            return outcome
+        return self._pass(task, nbytes)
 
-    def _read_each_pass(self, rows: Any) -> None:
-        self._stored = False
-        try:
-            self._launcher = FrameLauncher(rows, self._tasks, pickles=False)
-        except Exception:
+    def _pass(self, task: Callable[[Shard], Any], nbytes: int) -> Outcome:
+        outcome = self._from_scratch(task, nbytes) if self._use_scratch else None
+        if outcome is None:
+            assert self._launcher is not None
+            on_source = partial(Pass(task, self._encoding).on_source, self.source)
+            outcome = self._launcher.launch(on_source, nbytes)
+        if outcome.error:
+            raise outcome.error
+        return outcome
+
+    def _load(self, rows: Any, tasks: int) -> None:
+        """Have the next pass keep these rows: in scratch files, in Spark's cache, or not at all."""
+        self._release()
+        self._layout = rows, tasks
+        if self._use_scratch:
+            handles = map_partitions(rows, Load(self.id, self.source))
+            if not is_connect(self.spark):
+                self._launcher = RddLauncher(handles)
+                return
+            launcher = FrameLauncher(handles, tasks, pickles=True)
+            if launcher.persist():
+                self._launcher = launcher
+                return
+            self._use_scratch = False
+        self._launcher = FrameLauncher(rows, tasks, pickles=False)
+        if not (self._once or self._launcher.persist()):
             log.warning("Spark refused to persist the rows, so each pass reads the input again.")
-            self._launcher = FrameLauncher(rows, self._tasks, pickles=False, persist=False)
 
     def _from_scratch(self, task: Callable[[Shard], Any], nbytes: int) -> Outcome | None:
         """None if the scratch files have to be given up."""
+        assert self._launcher is not None
         outcome, only = Outcome(), None
         for attempt in range(TRIES):
-            part = self._launcher.launch(Pass(task, self._encoding, only).on_stored, nbytes)
+            part = self._launcher.launch(Pass(task, self._encoding, only).on_stored, nbytes, only)
             self._homes |= part.homes
             outcome, only = outcome.merge(part), frozenset(part.missing)
             if isinstance(part.error, OSError):
@@ -126,31 +138,42 @@ class SparkEngine:
             if part.error or not only:
                 return outcome
             if attempt:  # the first miss may be just a task that ran away from its blocks
+                log.info("Loading partitions %s again: their blocks are out of reach.", set(only))
                 self._launcher.reload(only)
-        log.warning(
-            "Scratch files cannot be used (%s), so each pass reads the rows again.",
-            part.error or "they keep vanishing",
-        )
+        reason = part.error or "they keep vanishing"
+        log.warning("Scratch files cannot be used (%s), so each pass reads the rows again.", reason)
         self._release()
-        self._read_each_pass(self._frame.coalesce(self._tasks))
+        self._use_scratch = False
+        self._load(*self._layout)
         return None
 
     def _release(self) -> None:
-        self._launcher.close()
-        # Spark deals tasks round the executors, so a job as wide as the cluster usually visits all.
-        tasks = min(self._tasks, max(self._launcher.partitions, 2))
-        for attempt in range(3 if self._wrote else 0):
-            with self._described("remove scratch files", tag=f"{self.id}-done"):
-                sweep = self.spark.range(0, tasks << attempt, 1, tasks << attempt)
-                self._homes -= set(results(map_partitions(sweep, partial(clean, self.id))))
-            if not self._homes:
+        launcher, self._launcher = self._launcher, None
+        if launcher is None:
+            return
+        try:
+            launcher.close()
+        finally:
+            if self._use_scratch:
+                self._sweep()
+
+    def _sweep(self) -> None:
+        """Remove the scratch files. Spark deals a job's tasks round the executors that are free."""
+        visited: set[str] = set()
+        for attempt in range(SWEEPS):
+            if (executors := cluster.executors(self.spark)) == 0:
                 break
-        self._wrote = False
+            tasks = (executors or max(len(self._homes), 1)) << attempt
+            everywhere = self.spark.range(0, tasks, 1, tasks)
+            visited.update(results(map_partitions(everywhere, partial(clean, self.id))))
+            if len(visited) >= executors if executors else visited >= self._homes:
+                break
+            time.sleep(SWEEP_PAUSE)
+        self._homes.clear()
 
     @contextmanager
-    def _described(self, purpose: str, tag: str = "") -> Iterator[None]:
+    def _described(self, purpose: str, tag: str) -> Iterator[None]:
         """Name and tag the jobs of this thread, and put back what the caller had."""
-        tag = tag or self.id
         if is_connect(self.spark):
             self.spark.addTag(tag)
             try:
@@ -165,27 +188,6 @@ class SparkEngine:
         try:
             yield
         finally:
-            context.removeJobTag(tag)
-            context.setLocalProperty("spark.job.description", before)
-
-
-def _setting(spark: Any, name: str, default: str) -> str:
-    try:
-        return str(spark.conf.get(name, default))
-    except Exception:  # serverless platforms hide most settings
-        return "hidden"
-
-
-def _task_count(spark: Any) -> int:
-    """The cluster's cores, so that a pass is one wave of tasks however the input is partitioned."""
-    if is_connect(spark):
-        return CONNECT_TASKS
-    conf = spark.sparkContext.getConf()
-    executors = int(conf.get("spark.executor.instances", "0"))
-    if conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true":
-        executors = int(conf.get("spark.dynamicAllocation.maxExecutors", str(MOST_TASKS)))
-    promised = max(
-        executors * int(conf.get("spark.executor.cores", "1")),
-        int(conf.get("spark.cores.max", "0")),
-    )
-    return max(spark.sparkContext.defaultParallelism, min(promised, MOST_TASKS))
+            with suppress(Exception):  # if the JVM is gone, the job's own error says more
+                context.removeJobTag(tag)
+                context.setLocalProperty("spark.job.description", before)

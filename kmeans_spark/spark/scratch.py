@@ -30,15 +30,20 @@ def roots() -> list[Path]:
     return [Path(folder) for folder in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if folder]
 
 
-def new_folder(fit: str, partition: int) -> Path:
-    """A private folder for one attempt at a partition."""
+@contextmanager
+def new_folder(fit: str, partition: int) -> Iterator[Path]:
+    """A private folder for one attempt at a partition. It stays only if the attempt succeeds."""
     if not (choices := roots()):
         raise OSError("Spark gave this executor no local folder")
     parent = choices[partition % len(choices)] / f"kmeans-spark-{fit}"
     parent.mkdir(mode=0o700, exist_ok=True)
     folder = parent / f"{partition}-{uuid.uuid4().hex[:8]}"
     folder.mkdir(mode=0o700)
-    return folder
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def is_ours(folder: Path) -> bool:
@@ -134,7 +139,7 @@ class StoredShard(PassingShard):
 
     @contextmanager
     def memory(self, run: str, dtype: np.dtype[Any]) -> Iterator[tuple[Array, bool]]:
-        """The file carries the run's stamp only while it is whole, so a failed task leaves it void."""
+        """The file has the run's stamp only while it is whole, so a failed task leaves it void."""
         stamp, size = run.encode().ljust(ALIGNMENT), ALIGNMENT + dtype.itemsize
         descriptor, memory = -1, None
         try:
@@ -160,8 +165,12 @@ class StoredShard(PassingShard):
 
 
 def _fill(descriptor: int, size: int) -> None:
-    """Really write the file: a full disk then raises here, instead of killing us through the mapping."""
+    """Really write the file, so that a full disk raises here and not as a signal on the mapping."""
     os.ftruncate(descriptor, 0)
     zeros, written = memoryview(bytes(min(size, 8 << 20))), 0
-    while written < size:
-        written += os.write(descriptor, zeros[: size - written])
+    try:
+        while written < size:
+            written += os.write(descriptor, zeros[: size - written])
+    except OSError:
+        os.ftruncate(descriptor, 0)  # leave what room there is to Spark
+        raise

@@ -1,51 +1,90 @@
-"""Sending a function to executors, so that a missing library gives a message that says what to ship."""
+"""Sending a function to executors: in which interpreter, how, and what to say if it cannot load."""
 
 from __future__ import annotations
 
 import os
 import pickle
+import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from kmeans_spark.spark.worker import rest
 
+Share = Callable[[Any], Any]  # from a value to a broadcast of it
 MISSING_LIBRARY = "kmeans-spark cannot run on an executor"
+BROADCAST_BYTES = 256 << 10  # a smaller function travels faster inside its task
+SPARKS_PYTHON = "python3"  # what Spark starts when nothing names an interpreter
+_ADVICE = tuple(  # for a missing library, and for this package
+    f"{MISSING_LIBRARY}: its Python cannot import {{}}. Install kmeans-spark on every node, "
+    f"or ship {what} (scripts/package builds it; see docs/clusters.md)."
+    for what in ("environment.tar with --archives", "kmeans_spark.zip with --py-files")
+)
+
+_lock = threading.Lock()
+_borrowers: list[Any] = []  # a SparkContext for each `our_python` block that is open, in any thread
 
 
-def shipped(
-    function: Callable[..., Any], share: Callable[[bytes], Any] | None = None
-) -> Callable[..., Any]:
-    """Wrap a function in a closure that needs only the standard library until it is called.
-
-    `share` may turn the pickled function into a broadcast.
-    """
-    pickled = pickle.dumps((function, rest), protocol=5)
-    parcel: Any = share(pickled) if share else pickled
+def shipped(function: Callable[..., Any], share: Share | None = None) -> Callable[..., Any]:
+    """Wrap a function in a closure that needs only the standard library until it is called."""
+    content = function, rest
+    large = share is not None and _pickled_bytes(content) > BROADCAST_BYTES
+    parcel: Any = share(content) if share and large else pickle.dumps(content, protocol=5)
     opened: list[Any] = []
-    headline = MISSING_LIBRARY
+    advice = _ADVICE  # the closure must not refer to this module
 
     def call(*arguments: Any) -> Any:
-        if not opened:
-            try:
-                opened.extend(pickle.loads(parcel if isinstance(parcel, bytes) else parcel.value))
-            except ImportError as error:
-                ours = (error.name or "").startswith("kmeans_spark")
-                what = (
-                    "kmeans_spark.zip with --py-files"
-                    if ours
-                    else "the packed environment with --archives"
-                )
-                raise ImportError(
-                    f"{headline}: {sys.executable} there cannot import {error.name}. Install kmeans-spark "
-                    f"on every node, or ship {what} (scripts/package builds it; see docs/clusters.md)."
-                ) from None
-        result = opened[0](*arguments)
+        try:
+            if not opened:
+                opened.extend(parcel.value if large else pickle.loads(parcel))
+            result = opened[0](*arguments)  # some libraries are imported only when needed
+        except ModuleNotFoundError as error:
+            ours = (error.name or "").startswith("kmeans_spark")
+            raise ImportError(advice[ours].format(error.name)) from None
         opened[1]()
         return result
 
     return call
+
+
+@contextmanager
+def missing_library_explained() -> Iterator[None]:
+    """Spark's worker needs pyarrow and pandas itself, so it may fail before our code runs."""
+    try:
+        yield
+    except Exception as error:
+        text = str(error) if type(error).__module__.startswith(("pyspark", "py4j")) else ""
+        if ours := re.search(f"{MISSING_LIBRARY}.*", text):
+            raise OSError(ours[0]) from error
+        if sparks := re.search(r"No module named '(numpy|pandas|pyarrow)'", text):
+            raise OSError(_ADVICE[0].format(sparks[1])) from error
+        raise
+
+
+def _pickled_bytes(value: Any) -> int:
+    """Without copying the arrays."""
+    arrays: list[pickle.PickleBuffer] = []
+    others = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+    return len(others) + sum(memoryview(array).nbytes for array in arrays)
+
+
+@contextmanager
+def broadcasts(spark: Any) -> Iterator[Share | None]:
+    """A way to broadcast values for as long as this block lasts. Connect has none."""
+    made: list[Any] = []
+
+    def share(value: Any) -> Any:
+        made.append(spark.sparkContext.broadcast(value))
+        return made[-1]
+
+    try:
+        yield None if is_connect(spark) else share
+    finally:
+        for broadcast in made:
+            with suppress(Exception):  # if the JVM is gone, the job's own error says more
+                broadcast.destroy()
 
 
 def is_connect(spark: Any) -> bool:
@@ -54,18 +93,26 @@ def is_connect(spark: Any) -> bool:
 
 @contextmanager
 def our_python(spark: Any) -> Iterator[None]:
-    """Functions made in this block run in this interpreter on a local master, unless the user chose one."""
-    context = None if is_connect(spark) else spark.sparkContext
-    if (
-        context is None
-        or "PYSPARK_PYTHON" in os.environ
-        or context.pythonExec != "python3"
-        or not context.master.startswith("local")
-    ):
-        yield
-        return
-    context.pythonExec = sys.executable
+    """On a local master, functions made in this block run in the driver's own interpreter.
+
+    An interpreter that the user chose is left alone.
+    """
+    context: Any = None if is_connect(spark) else spark.sparkContext
+    with _lock:
+        borrows = context in _borrowers or (
+            context is not None
+            and "PYSPARK_PYTHON" not in os.environ
+            and context.pythonExec == SPARKS_PYTHON
+            and context.master.startswith("local")
+        )
+        if borrows:
+            _borrowers.append(context)
+            context.pythonExec = sys.executable
     try:
         yield
     finally:
-        context.pythonExec = "python3"
+        with _lock:
+            if borrows:
+                _borrowers.remove(context)
+                if context not in _borrowers:
+                    context.pythonExec = SPARKS_PYTHON

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import gc
+import shutil
 import sys
 import zipimport
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from kmeans_spark.core.block import Block
+from kmeans_spark.core.block import Block, matrix_bytes
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.reader import RawBlock, Reader, gathered
 from kmeans_spark.spark import scratch
@@ -60,21 +61,24 @@ class Outcome:
     value: Any = None
     rows: int = 0
     checksum: int = 0
-    largest: int = 0  # the rows of the largest partition
+    tasks: int = 0  # partitions that were done
+    nbytes: int = 0  # of their rows
+    largest: int = 0  # the bytes of the largest of them
     missing: tuple[int, ...] = ()  # partitions whose blocks were not where their task ran
     homes: frozenset[str] = frozenset()  # the executors' folders that hold blocks
     error: Exception | None = None  # returned, not raised, so that Spark does not retry bad input
 
     def merge(self, other: Outcome) -> Outcome:
-        both = self.value is not None and other.value is not None
+        if self.value is None or other.value is None:
+            value = other.value if self.value is None else self.value
+        else:
+            value = self.value.merge(other.value)
         return Outcome(
-            self.value.merge(other.value)
-            if both
-            else other.value
-            if self.value is None
-            else self.value,
+            value,
             self.rows + other.rows,
             (self.checksum + other.checksum) % 2**64,
+            self.tasks + other.tasks,
+            self.nbytes + other.nbytes,
             max(self.largest, other.largest),
             self.missing + other.missing,
             self.homes | other.homes,
@@ -90,12 +94,13 @@ class Load:
     def __call__(self, partition: int, batches: Batches) -> Handle:
         blocks = 0
         try:
-            folder = scratch.new_folder(self.fit, partition)
-            for raw in self.source.blocks(batches):
-                scratch.save(raw, folder / f"{blocks}.raw")
-                blocks += 1
+            with scratch.new_folder(self.fit, partition) as folder:
+                for raw in self.source.blocks(batches):
+                    scratch.save(raw, folder / f"{blocks}.raw")
+                    blocks += 1
         except (InputError, OSError) as error:
             return Handle(partition, error=error)
+        pa.default_memory_pool().release_unused()
         return Handle(partition, str(folder), blocks)
 
 
@@ -120,7 +125,7 @@ class Pass:
     def _on_handle(self, handle: Handle) -> Outcome:
         folder = Path(handle.folder)
         if handle.error or not handle.blocks:
-            return Outcome(error=handle.error)
+            return Outcome(tasks=1, error=handle.error)
         if not scratch.is_ours(folder):
             return Outcome(missing=(handle.partition,))
         try:
@@ -129,18 +134,23 @@ class Pass:
                 for n in range(handle.blocks)
             )
         except scratch.Lost:
-            return Outcome(missing=(handle.partition,))
-        return outcome.merge(Outcome(largest=outcome.rows, homes=frozenset([home()])))
+            shutil.rmtree(folder, ignore_errors=True)  # make room for loading it again
+            outcome = Outcome(missing=(handle.partition,))
+        return replace(outcome, homes=frozenset([home()]))
 
     def _on_shards(self, shards: Iterable[scratch.PassingShard]) -> Outcome:
         outcome = Outcome()
         try:
             for shard in shards:
                 checksum = shard.encoded[1] if self.encoding else 0
-                outcome = outcome.merge(Outcome(self.task(shard), len(shard.raw), checksum))
+                raw = shard.raw
+                nbytes = matrix_bytes(raw.numbers) + raw.codes.nbytes
+                outcome = outcome.merge(
+                    Outcome(self.task(shard), len(raw), checksum, nbytes=nbytes)
+                )
         except InputError as error:
             return Outcome(error=error)
-        return outcome
+        return replace(outcome, tasks=1, largest=outcome.nbytes)
 
 
 def home() -> str:

@@ -1,6 +1,6 @@
 """Checkpoints: the last iteration of each run, from which an interrupted fit resumes.
 
-Everything between the runs is decided by the rows and the seed, so a resumed fit simply does it again.
+Everything between the runs is decided by the rows and the seed, so a resumed fit does it again.
 """
 
 from __future__ import annotations
@@ -34,27 +34,33 @@ class Checkpoint:
     def open(self, fingerprint: str) -> None:
         """Read what an earlier fit saved, which must have had this fingerprint."""
         self._fingerprint = fingerprint
+        if self._store.exists(self._folder) and self._store.list(self._folder) is None:
+            raise InputError(f'--checkpoint "{self._folder}" is a file. Name a folder.')
         for run, _, name in self._files():
+            path = f"{self._folder}/{name}"
             try:
-                table = pq.ParquetFile(
-                    pa.BufferReader(self._store.read(f"{self._folder}/{name}"))
-                ).read()
-                state = json.loads(table.schema.metadata[b"checkpoint"])
+                self._saved[run] = self._parsed(self._store.read(path))
+            except InputError:
+                raise
             except (OSError, ValueError, KeyError, TypeError) as error:
                 raise InputError(
-                    f'The checkpoint "{self._folder}/{name}" is damaged ({error}). Delete it.'
+                    f'The checkpoint "{path}" is damaged ({error}). Delete it.'
                 ) from None
-            if state["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f'The checkpoint in "{self._folder}" is of a newer format. Upgrade kmeans-spark.'
-                )
-            if state["fingerprint"] != fingerprint:
-                raise InputError(
-                    f'The checkpoint in "{self._folder}" is from other data or settings. '
-                    "Delete it, or give --checkpoint another folder."
-                )
-            centers = np.array(table["centers"].to_numpy()).reshape(state["k"], -1)
-            self._saved[run] = [Step(*step) for step in state["history"]], centers
+
+    def _parsed(self, data: bytes) -> tuple[list[Step], Centers]:
+        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+        state = json.loads(table.schema.metadata[b"checkpoint"])
+        if state["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f'The checkpoint in "{self._folder}" is of a newer format. Upgrade kmeans-spark.'
+            )
+        if state["fingerprint"] != self._fingerprint:
+            raise InputError(
+                f'The checkpoint in "{self._folder}" is from other data or settings. '
+                "Delete it, or give --checkpoint another folder."
+            )
+        centers = np.array(table["centers"].to_numpy()).reshape(state["k"], -1)
+        return [Step(*step) for step in state["history"]], centers
 
     def recall(self, run: int) -> tuple[Sequence[Step], Centers] | None:
         return self._saved.get(run)
@@ -70,9 +76,8 @@ class Checkpoint:
             "history": history,
         }
         sink = pa.BufferOutputStream()
-        pq.write_table(
-            pa.table({"centers": centers.ravel()}, metadata={"checkpoint": json.dumps(state)}), sink
-        )
+        table = pa.table({"centers": centers.ravel()}, metadata={"checkpoint": json.dumps(state)})
+        pq.write_table(table, sink, use_dictionary=False, write_page_checksum=True)
         self._store.write(f"{self._folder}/{_PARTIAL}", bytes(sink.getvalue()))
         self._store.rename(f"{self._folder}/{_PARTIAL}", path)
         for other_run, iteration, name in self._files():
@@ -82,7 +87,7 @@ class Checkpoint:
 
     def clear(self) -> None:
         """The fit's output is committed, so the folder is free for another."""
-        for _, _, name in self._files():
+        for name in (_PARTIAL, *(name for _, _, name in self._files())):
             self._store.delete(f"{self._folder}/{name}")
 
     def _files(self) -> list[tuple[int, int, str]]:

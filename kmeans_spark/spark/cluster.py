@@ -1,0 +1,68 @@
+"""What a SparkSession tells about its cluster, and how many tasks a pass should therefore have."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from pyspark.sql import functions as F
+
+from kmeans_spark.spark.shipping import is_connect
+
+MOST_TASKS = 2000  # per pass, where the cluster's size has no other bound
+CONNECT_TASKS = 200  # a Connect server may grow unasked; this is Spark's own default width
+DRIVER_BYTES = 128 << 20  # results that the driver takes at once; more are merged on executors
+HIDDEN = "hidden"
+
+
+def setting(spark: Any, name: str, default: str) -> str:
+    """In lower case, or HIDDEN."""
+    try:
+        return str(spark.conf.get(name, default)).lower()
+    except Exception:  # serverless platforms hide most settings, each with its own error
+        return HIDDEN
+
+
+def may_write_plain_rows(spark: Any) -> bool:
+    return setting(spark, "spark.io.encryption.enabled", "false") == "false"
+
+
+def driver_bytes(spark: Any) -> int:
+    """How much to collect at once. Sizes are estimates, so half of Spark's limit is left spare."""
+    limit = re.fullmatch(r"(\d+)([kmgtp]?)b?", setting(spark, "spark.driver.maxResultSize", "1g"))
+    allowed = int(limit[1]) << 10 * " kmgtp".index(limit[2] or " ") if limit else 0
+    return min(allowed // 2 or DRIVER_BYTES, DRIVER_BYTES)
+
+
+def executors(spark: Any) -> int | None:
+    """How many run now. Connect does not tell."""
+    if is_connect(spark):
+        return None
+    context = spark.sparkContext._jsc.sc()
+    return 1 if context.isLocal() else int(context.getExecutorIds().size())
+
+
+def cores(spark: Any) -> int:
+    """The tasks that can run at once now, or `spark.default.parallelism` where that is set."""
+    if is_connect(spark):  # a range has one partition per core
+        return int(spark.range(MOST_TASKS).select(F.max(F.spark_partition_id())).head()[0]) + 1
+    return int(spark.sparkContext.defaultParallelism)
+
+
+def task_count(spark: Any) -> int:
+    """The cores that the cluster has or was asked for, so that a pass is one wave of tasks."""
+    if is_connect(spark):
+        return CONNECT_TASKS
+    context = spark.sparkContext
+    if context._jsc.sc().isLocal():
+        return cores(spark)
+    if not executors(spark):  # a new application: its executors arrive while this job waits
+        spark.range(0, 1, 1, 1).collect()
+    conf = context.getConf()
+    asked = int(conf.get("spark.executor.instances", "0"))
+    if conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true":
+        asked = int(conf.get("spark.dynamicAllocation.maxExecutors", str(MOST_TASKS)))
+    promised = max(
+        asked * int(conf.get("spark.executor.cores", "1")), int(conf.get("spark.cores.max", "0"))
+    )
+    return max(cores(spark), min(promised // int(conf.get("spark.task.cpus", "1")), MOST_TASKS))
