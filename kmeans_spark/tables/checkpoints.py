@@ -77,7 +77,9 @@ class Checkpoint:
         }
         sink = pa.BufferOutputStream()
         table = pa.table({"centers": centers.ravel()}, metadata={"checkpoint": json.dumps(state)})
-        pq.write_table(table, sink, use_dictionary=False, write_page_checksum=True)
+        pq.write_table(
+            table, sink, use_dictionary=False, write_statistics=False, write_page_checksum=True
+        )
         self._store.write(f"{self._folder}/{_PARTIAL}", bytes(sink.getvalue()))
         self._store.rename(f"{self._folder}/{_PARTIAL}", path)
         for other_run, iteration, name in self._files():

@@ -1,0 +1,59 @@
+"""Where kernels are cached when the package comes from a zip, and when the cache is stale."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.spark.processes import ROOT, environment
+
+PROGRAM = """
+import numpy as np
+from kmeans_spark.core import block
+assert ".zip" in block.__file__
+print(block.Block.of(np.ones((1, 1))).hashes()[0], len(block._hash_dense.stats.cache_hits))
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    command = [sys.executable, ROOT / "scripts/package", "--zip-only", "--out", tmp_path]
+    subprocess.run(command, check=True)
+    return tmp_path / "kmeans_spark.zip"
+
+
+def run(package, **variables):
+    """A kernel's result, and whether it came from the cache."""
+    env = environment(PYTHONPATH=package, **variables)
+    printed = subprocess.check_output([sys.executable, "-c", PROGRAM], env=env, cwd=package.parent)
+    value, hits = printed.split()
+    return value, hits != b"0"
+
+
+def test_a_zip_finds_its_kernels_again_under_another_path(package, tmp_path):
+    value, was_cached = run(package, HOME=tmp_path)
+    assert not was_cached
+    assert run(package.rename(tmp_path / "other.zip"), HOME=tmp_path) == (value, True)
+
+
+def test_with_nowhere_to_write_kernels_still_run(package):
+    assert run(package, HOME=os.devnull)[1] is False
+
+
+def test_a_change_to_what_a_kernel_inlines_from_another_file_is_noticed(package, tmp_path):
+    run(package, HOME=tmp_path)
+    with zipfile.ZipFile(package) as archive:
+        archive.extractall(tmp_path / "source")
+    with (tmp_path / "source/kmeans_spark/core/lanes.py").open("a") as file:
+        file.write("import numba, numpy\nbits_of = numba.njit(lambda value: numpy.uint64(1))\n")
+    shutil.make_archive(package.with_suffix(""), "zip", tmp_path / "source")
+    assert run(package, HOME=tmp_path)[1] is False
+
+
+def test_all_kernels_lie_in_the_layers_that_stamp_the_cache():
+    package = ROOT / "kmeans_spark"
+    layers = {f.parent.name for f in package.rglob("*.py") if b"@kernel" in f.read_bytes()}
+    assert layers == {"core", "features"}

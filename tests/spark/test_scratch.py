@@ -1,0 +1,54 @@
+"""Scratch files, without Spark."""
+
+import os
+
+import numpy as np
+import pytest
+
+from kmeans_spark.spark import scratch
+
+RECORD = np.dtype([("labels", "i4", (1000,))])
+
+
+@pytest.fixture
+def shard(tmp_path):
+    scratch.save(np.arange(1000.0), tmp_path / "0.raw")
+    return scratch.StoredShard(tmp_path / "0.raw", None)
+
+
+def is_intact(shard, run):
+    with shard.memory(run, RECORD) as (_, intact):
+        return intact
+
+
+def test_saved_arrays_are_mapped_and_not_copied(shard):
+    assert shard.raw.tolist() == list(range(1000))
+    assert not shard.raw.flags.writeable and shard.raw.ctypes.data % scratch.ALIGNMENT == 0
+
+
+@pytest.mark.parametrize("size", [0, 7, 16, 4000, 8000])
+def test_a_file_cut_anywhere_is_lost(shard, tmp_path, size):
+    os.truncate(tmp_path / "0.raw", size)
+    with pytest.raises(scratch.Lost):
+        scratch.mapped(tmp_path / "0.raw")
+
+
+def test_memory_is_intact_only_for_the_run_that_left_it(shard):
+    assert [is_intact(shard, run) for run in "aaba"] == [False, True, False, False]
+
+
+def test_a_twin_task_does_without_the_memory_that_another_holds(shard):
+    with shard.memory("a", RECORD) as (mine, _):
+        mine["labels"] = 1
+        with shard.memory("a", RECORD) as (twins, intact):
+            twins["labels"] = 2
+        assert not intact and (mine["labels"] == 1).all()
+    assert is_intact(shard, "a")
+
+
+def test_a_failed_load_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
+    with pytest.raises(OSError, match="full"), scratch.new_folder("fit", 0) as folder:
+        scratch.save(np.zeros(3), folder / "0.raw")
+        raise OSError("full")
+    assert not folder.exists()
