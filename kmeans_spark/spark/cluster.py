@@ -45,7 +45,7 @@ def executors(spark: Any) -> int | None:
 def cores(spark: Any) -> int:
     """The tasks that can run at once now, or `spark.default.parallelism` where that is set."""
     if is_connect(spark):  # a range has one partition per core
-        return int(spark.range(MOST_TASKS).select(F.max(F.spark_partition_id())).head()[0]) + 1
+        return int(spark.range(MOST_TASKS).select(F.spark_partition_id()).distinct().count())
     return int(spark.sparkContext.defaultParallelism)
 
 

@@ -1,0 +1,237 @@
+"""The Spark engine on the shared session: its layout of the rows, its traffic, what it leaves."""
+
+import gc
+import shutil
+import stat
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from pyspark.sql import functions as F
+
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.table import ArrowTable
+from kmeans_spark.spark import cluster, engine, launchers, shipping
+from kmeans_spark.spark.frames import FrameTable
+from tests.spark.faults import wait_for
+from tests.spark.fits import (
+    ROWS,
+    SETTINGS,
+    Disturbed,
+    assert_one_set_of_rows_is_fitted,
+    assert_undisturbed,
+    cached,
+    fit,
+    frame,
+    local_folder,
+    random_frames,
+    table,
+)
+
+
+@pytest.fixture
+def tidy(spark):
+    """The test must leave no scratch files, and nothing cached."""
+    before, folder = cached(spark), local_folder(spark)
+    yield
+    assert not list(folder.glob("kmeans-spark-*"))
+    assert cached(spark) <= before
+
+
+def partitions(spark):
+    return sorted(local_folder(spark).glob("kmeans-spark-*/*"))
+
+
+def sizes_in_mid_fit(spark, rows):
+    """The bytes that each partition's rows take in their scratch files."""
+    sizes = []
+
+    def look(_):
+        sizes.extend(sum(f.stat().st_size for f in p.glob("*.raw")) for p in partitions(spark))
+
+    assert_undisturbed(Disturbed(rows, {2: look}).fit())
+    return sizes
+
+
+@pytest.mark.spark35
+def test_a_lost_partition_alone_is_loaded_again(spark, tidy):
+    seen = []
+
+    def lose_one(_):
+        seen.extend(partitions(spark))
+        shutil.rmtree(seen[0])
+
+    def check(_):
+        now = partitions(spark)
+        assert len(now) == 2 and now[0] != seen[0] and now[1] == seen[1]
+
+    assert_undisturbed(Disturbed(frame(spark), {2: lose_one, 4: check}).fit())
+
+
+@pytest.mark.spark35
+def test_large_results_are_merged_before_they_reach_the_driver(spark, tidy, monkeypatch):
+    counts, collect = [], type(spark.sparkContext.emptyRDD()).collect
+
+    def counting(rdd):
+        counts.append(len(collected := collect(rdd)))
+        return collected
+
+    monkeypatch.setattr(type(spark.sparkContext.emptyRDD()), "collect", counting)
+    monkeypatch.setattr(cluster, "DRIVER_BYTES", 100)
+    assert_undisturbed(fit(FrameTable(frame(spark))))
+    assert set(counts) == {1}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "nbytes", "levels"),
+    [(200, 0, []), (2000, 0, [125]), (2000, 8000, []), (64, 50 << 20, [4, 1]), (2, 1 << 30, [1])],
+)
+def test_the_tree_ends_where_the_results_fit_the_driver(tasks, nbytes, levels):
+    assert list(launchers.tree_levels(tasks, nbytes, cluster.DRIVER_BYTES)) == levels
+
+
+@pytest.mark.parametrize(
+    ("limit", "room"), [("1g", 128 << 20), ("64MB", 32 << 20), ("4096", 2048), ("0", 128 << 20)]
+)
+def test_the_driver_takes_at_most_half_of_sparks_limit(limit, room):
+    class Session:
+        conf = {"spark.driver.maxResultSize": limit}  # noqa: RUF012
+
+    assert cluster.driver_bytes(Session) == room
+
+
+@pytest.mark.spark35
+def test_broadcasts_are_destroyed(spark, tidy, monkeypatch):
+    made, broadcast = [], spark.sparkContext.broadcast
+    monkeypatch.setattr(shipping, "BROADCAST_BYTES", 0)
+    monkeypatch.setattr(
+        spark.sparkContext, "broadcast", lambda value: made.append(broadcast(value)) or made[-1]
+    )
+    assert_undisturbed(fit(FrameTable(frame(spark))))
+    assert len(made) > SETTINGS.max_iter
+    assert not any(b._jbroadcast.isValid() or Path(b._path).exists() for b in made)
+
+
+def test_many_small_partitions_become_one_wave_of_tasks(spark, tidy):
+    assert len(sizes_in_mid_fit(spark, frame(spark, 200))) == 2
+
+
+def test_tasks_for_executors_that_never_came_are_merged(spark, tidy, monkeypatch):
+    monkeypatch.setattr(cluster, "task_count", lambda _: 8)
+    assert len(sizes_in_mid_fit(spark, frame(spark, 8))) == 2
+
+
+def test_a_partition_with_most_of_the_rows_is_shared_out(spark, tidy, monkeypatch):
+    monkeypatch.setattr(engine, "LARGE_BYTES", 100_000)
+    monkeypatch.setattr(engine, "SMALL_BYTES", 10_000)
+    monkeypatch.setattr(cluster, "cores", lambda _: 4)
+    skewed = frame(spark).repartition(4, F.when(F.col("x") < 125, F.col("x")))
+    sizes = sizes_in_mid_fit(spark, skewed)
+    assert len(sizes) == 4 and max(sizes) < 1.1 * min(sizes)
+
+
+@pytest.mark.parametrize("kind", ["random filter", "repartition then sample"])
+def test_a_frame_that_is_not_deterministic_is_fitted_on_one_set_of_rows(spark, tidy, kind):
+    assert_one_set_of_rows_is_fitted(random_frames(spark)[kind])
+
+
+def test_scratch_files_are_private(spark, tidy):
+    modes = []
+    look = {2: lambda _: modes.extend(p.parent.stat().st_mode for p in partitions(spark))}
+    Disturbed(frame(spark), look).fit()
+    assert {stat.S_IMODE(mode) for mode in modes} == {0o700}
+
+
+def test_a_failed_fit_leaves_nothing(spark, tidy):
+    def fail(_):
+        assert partitions(spark)
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        Disturbed(frame(spark), {2: fail}).fit()
+
+
+def test_bad_input_in_one_partition_is_one_error_and_leaves_nothing(spark, tidy):
+    rows = frame(spark).withColumn("w", F.spark_partition_id() * -1.0)
+    with pytest.raises(InputError, match='weight column "w" has the value -1'):
+        fit(FrameTable(rows), SETTINGS.model_copy(update={"weight": "w"}))
+
+
+def test_the_callers_own_cache_is_left_alone(spark):
+    rows = frame(spark).cache()
+    try:
+        assert rows.count() == ROWS
+        before = cached(spark)
+        assert_undisturbed(fit(FrameTable(rows)))
+        assert cached(spark) == before and rows.storageLevel.useMemory
+    finally:
+        rows.unpersist(blocking=True)
+
+
+def test_jobs_are_described_and_the_callers_description_comes_back(spark, tidy):
+    context = spark.sparkContext
+    context.setJobGroup("described", "the caller's")
+    try:
+        fit(FrameTable(frame(spark).repartition(2)))
+        assert context.getLocalProperty("spark.job.description") == "the caller's"
+        assert not context.getJobTags()
+    finally:
+        context._jsc.clearJobGroup()
+    context._jsc.sc().listenerBus().waitUntilEmpty()
+    jobs, store = context.statusTracker().getJobIdsForGroup("described"), context._jsc.sc()
+    said = [store.statusStore().job(job).description().get() for job in sorted(jobs)]
+    assert all(text.startswith("kmeans-spark: ") for text in said)
+    assert said[0] == "kmeans-spark: read the rows"
+    assert "kmeans-spark: assign rows to 6 centers, pass 2" in said
+
+
+def test_two_fits_at_once_do_not_disturb_each_other(spark, tidy):
+    other, rows, started = SETTINGS.model_copy(update={"k": 3}), frame(spark), []
+
+    def meet(_):
+        started.append(True)
+        wait_for(lambda: len(started) == 2)
+
+    with ThreadPoolExecutor(1) as pool:
+        # The slower fit goes on after the other has cancelled its jobs and removed its files.
+        quick = pool.submit(Disturbed(rows, {1: meet}).fit, other)
+        held = []
+
+        def outlast(_):
+            quick.result()
+            held.extend(partitions(spark))
+
+        assert_undisturbed(Disturbed(rows, {1: meet, 4: outlast}).fit())
+    assert len(held) == 2
+    np.testing.assert_array_equal(quick.result().centers, fit(ArrowTable(table()), other).centers)
+
+
+def test_fifty_fits_do_not_grow_memory_or_disk(spark, tidy):
+    brief = SETTINGS.model_copy(update={"max_iter": 0})
+    once = partial(fit, FrameTable(frame(spark)), brief)
+
+    def held():
+        gc.collect()
+        workers = [
+            process.memory_full_info().uss
+            for process in psutil.Process().children(recursive=True)
+            if "pyspark.daemon" in process.cmdline()
+        ]
+        files = sum(file.is_file() for file in local_folder(spark).rglob("*"))
+        return np.array([tracemalloc.get_traced_memory()[0], max(workers), files])
+
+    for _ in range(5):
+        once()
+    tracemalloc.start()
+    try:
+        before = held()
+        for _ in range(45):
+            once()
+        growth = held() - before
+    finally:
+        tracemalloc.stop()
+    assert (growth <= [1 << 20, 16 << 20, 0]).all(), growth  # the rows are 29 MB over 45 fits
