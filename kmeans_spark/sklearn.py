@@ -274,9 +274,7 @@ class _Clusterer(
         with options_named(_OPTION_NAMES):
             table, model = self._bound(X, weights)
             reader = model.encoder.reader(weight=None if weights is None else WEIGHT)
-            return list(
-                in_threads(lambda raw: function(model, model.assign(raw)), table.blocks(reader))
-            )
+            return table.each_block(reader, lambda raw: function(model, model.assign(raw)))
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if hasattr(self, "_model"):

@@ -23,7 +23,7 @@ from kmeans_spark.model.portrait import portray
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.storage import model_files
 from kmeans_spark.model.summary import Summary, fit_summary, lists_centers
-from kmeans_spark.model.training import Progress, train
+from kmeans_spark.model.training import Progress, Trained, train
 from kmeans_spark.report.view import Report
 from kmeans_spark.tables.assignments import assign_locally, write_on_spark
 from kmeans_spark.tables.centers import centers_csv, read_centers
@@ -107,13 +107,8 @@ class Fit(Job):
             with self.timed("fit"):
                 trained = held.enter_context(train(table, settings, start, watched))
             model, summary, resolved = trained.model, fit_summary(trained), trained.settings
-            self.terminal.stage("Describing the clusters")
-            with self.timed("describe"), _optional("The descriptions and the report", summary):
-                portrait = portray(trained.engine, model, table.fields(resolved.describe))
-                source = without_secrets(options.input)
-                report = Report(model, portrait, summary, source, rerun_command(options))
-                for cluster, text in zip(summary["clusters"], report.descriptions, strict=True):
-                    cluster["description"] = text
+            if not options.no_report:
+                report = self._describe(trained, table, summary)
         del trained  # frees the rows
         settings = options.model_copy(update=dict(resolved))
         with staged(self.store, self.out, options.overwrite) as staging:
@@ -129,7 +124,7 @@ class Fit(Job):
                 self.store.write(
                     f"{folder}/centers.csv", centers_csv(model, options.prediction_col)
                 )
-            if report and not options.no_report:
+            if report:
                 self._write_report(report, folder, summary)
             summary = self.recorded(summary, "fit", "success", settings)
             self.write_summary(folder, summary)
@@ -137,6 +132,20 @@ class Fit(Job):
             checkpoint.clear()
         self.terminal.result(summary, options.out)
         return 0
+
+    def _describe(self, trained: Trained, table: Any, summary: Summary) -> Report | None:
+        """The report's pass. It also gives each cluster in the summary its description."""
+        self.terminal.stage("Describing the clusters")
+        with self.timed("describe"), _optional("The descriptions and the report", summary):
+            portrait = portray(
+                trained.engine, trained.model, table.fields(trained.settings.describe)
+            )
+            source = without_secrets(self.options.input)
+            report = Report(trained.model, portrait, summary, source, rerun_command(self.options))
+            for cluster, text in zip(summary["clusters"], report.descriptions, strict=True):
+                cluster["description"] = text
+            return report
+        return None
 
     def _write_report(self, report: Report, folder: str, summary: Summary) -> None:
         files = {}

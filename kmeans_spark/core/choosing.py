@@ -7,16 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeans_spark.core.block import Block, Centers
+from kmeans_spark.core.block import Array, Block
+from kmeans_spark.core.loop import iterate
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.sampling import Sample
+from kmeans_spark.core.sampling import Sample, in_process
 from kmeans_spark.core.scores import Silhouette
-from kmeans_spark.core.search import Search
+from kmeans_spark.core.search import SETTLED
+from kmeans_spark.core.seeding import spread_out
 
-WEAK_SILHOUETTE = 0.25  # Kaufman and Rousseeuw's mark for "no substantial structure"
-CLEAR_MARGIN = 0.05  # by how much a silhouette must beat that of structureless data
-NOISE_COLUMNS = 16  # in more columns than this, noise scores under WEAK_SILHOUETTE anyway
+FAIR_SILHOUETTE = 0.25  # Kaufman and Rousseeuw's mark; a single fit above it is not questioned
+CLEAR_MARGIN = 0.05  # by how much a silhouette must beat that of noise
+SURE_MARGIN = 0.15  # and by how much for Calinski-Harabasz to be trusted over it
+SPARSE_NOISE = 0.005  # unrelated sparse rows are all about equally far apart, and score 0
+NOISE_ROWS, NOISE_CLUSTERS = 1000, 20  # more of either hardly changes the score of noise
+BOX_COLUMNS = 64  # beyond this, finding the principal axes takes too long
 
 
 @dataclass(frozen=True)
@@ -27,32 +32,67 @@ class Scores:
     calinski_harabasz: float | None
 
 
-def pick(objective: Objective, candidates: Sequence[Scores]) -> int:
-    """The position of the best: by Calinski-Harabasz for k-means, otherwise by silhouette."""
+def pick(problem: Problem, sample: Sample, candidates: Sequence[Scores]) -> tuple[int, str]:
+    """The position of the best candidate, and the score that chose it.
 
-    def merit(scores: Scores) -> float:
-        if objective.variance_based and not scores.cost:
-            return np.inf
-        value = scores.calinski_harabasz if objective.variance_based else scores.silhouette
-        return -np.inf if value is None else float(np.float32(value))  # rounding breaks no ties
-
-    return int(np.argmax([merit(scores) for scores in candidates]))
-
-
-def looks_like_noise(problem: Problem, sample: Sample, centers: Centers, silhouette: float) -> bool:
-    """Whether evenly spread rows would score about as well.
-
-    In few columns any cloud cuts into pieces with a fair silhouette, so the sample is compared with
-    uniform noise that has the same variance along each principal axis.
+    For k-means that is Calinski-Harabasz. But it keeps rising with k on one column or few rows, so
+    where its favorite is not well clear of noise, the silhouette decides, as for other algorithms.
     """
-    block, objective = sample.block, problem.objective
-    if block.sparse or block.codes.size or objective.unit_rows or centers.shape[1] > NOISE_COLUMNS:
-        return False
+    if problem.objective.variance_based:
+        at = _highest([s.calinski_harabasz if s.cost else np.inf for s in candidates])
+        best = candidates[at]
+        if (
+            best.silhouette is None
+            or best.silhouette >= noise_silhouette(problem, sample, best.k) + SURE_MARGIN
+        ):
+            return at, "calinski_harabasz"
+    return _highest([scores.silhouette for scores in candidates]), "silhouette"
+
+
+def _highest(values: Sequence[float | None]) -> int:
+    """The first of the highest, in float32 so that rounding breaks no ties."""
+    return int(np.argmax(np.array([-np.inf if v is None else v for v in values], np.float32)))
+
+
+def looks_like_noise(problem: Problem, sample: Sample, k: int, silhouette: float) -> bool:
+    if sample.block.sparse:
+        return silhouette < SPARSE_NOISE
+    return silhouette < noise_silhouette(problem, sample, k) + CLEAR_MARGIN
+
+
+def noise_silhouette(problem: Problem, sample: Sample, k: int) -> float:
+    """What rows with no structure would score.
+
+    A fixed mark will not do: in two columns any cloud cuts into pieces that score 0.35, and in a
+    hundred, distinct clusters may score 0.1.
+    """
+    if sample.block.sparse:
+        return 0.0
     rng = np.random.default_rng(0)
-    covariance = np.atleast_2d(np.cov(block.numbers.T, aweights=block.weights, bias=True))
-    spreads = np.sqrt(np.maximum(np.linalg.eigvalsh(covariance), 0))
-    ones = np.ones(1000)
-    noise = Block.of(rng.random((len(ones), len(spreads))) * spreads, weights=ones)
-    fitted = Search(problem, noise, len(centers), rng).best(effort=0)
-    score = Silhouette(objective, Sample(noise, ones, True)).of(fitted.centers)
-    return score is not None and silhouette < score + CLEAR_MARGIN
+    count = int(min(sample.copies.sum(), NOISE_ROWS))
+    noise = _noise_like(sample.block, count, problem.objective.unit_rows, rng)
+    start = spread_out(noise, problem.objective, min(k, NOISE_CLUSTERS), rng)[0]
+    fitted = iterate(in_process(problem, noise, len(start)), start, SETTLED)
+    return (
+        Silhouette(problem.objective, Sample(noise, noise.weights, True)).of(fitted.centers) or 0.0
+    )
+
+
+def _noise_like(block: Block, count: int, unit_rows: bool, rng: np.random.Generator) -> Block:
+    """Each column drawn on its own; or for few numbers, an even box with the same covariance."""
+    shares = block.weights / block.weights.sum()
+
+    def shuffled(values: Array) -> Array:
+        rows = rng.choice(len(block), count, p=shares)
+        return rng.permuted(values[rows], axis=0)
+
+    numbers = shuffled(block.numbers).astype(np.float64)
+    if 0 < numbers.shape[1] <= BOX_COLUMNS:
+        mean = shares @ block.numbers
+        gaps = block.numbers - mean
+        variances, axes = np.linalg.eigh((gaps.T * shares) @ gaps)
+        box = rng.uniform(-1, 1, numbers.shape) * np.sqrt(3 * np.maximum(variances, 0))
+        numbers = mean + box @ axes.T
+    if unit_rows:
+        numbers /= np.maximum(np.linalg.norm(numbers, axis=1, keepdims=True), 1e-300)
+    return Block.of(numbers, shuffled(block.codes), np.ones(count))

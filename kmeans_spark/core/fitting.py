@@ -11,7 +11,7 @@ import numpy as np
 from kmeans_spark.core import numbering
 from kmeans_spark.core.bisecting import Node, bisect
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.choosing import WEAK_SILHOUETTE, Scores, looks_like_noise, pick
+from kmeans_spark.core.choosing import FAIR_SILHOUETTE, Scores, looks_like_noise, pick
 from kmeans_spark.core.loop import Limits, Run, Step, iterate
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.passes import Problem
@@ -51,6 +51,7 @@ class Fitted:
     leaf_numbers: Array | None = None  # the cluster that each of the tree's leaves became
     scores: Scores | None = None
     sweep: tuple[Scores, ...] = ()
+    chosen_by: str = ""  # the score that chose among the sweep
     weak: bool = False  # the data shows no clear structure
 
 
@@ -138,13 +139,14 @@ class Fitting:
         assert best is not None
         return best
 
-    def _run(self, centers: Centers, history: Sequence[Step] = ()) -> Run:
+    def _run(self, centers: Centers, history: Sequence[Step] = (), changed: int = 0) -> Run:
+        """With a history, `changed` is the next step's count, as the old labels are not at hand."""
         number, self._runs = self._runs, self._runs + 1
         if saved := self.observer.recall(number):
-            history, centers = saved[0][:-1], saved[1]
-        return iterate(
-            self.problem, centers, self.plan.limits, partial(self.observer.step, number), history
-        )
+            (*history, last), centers = saved
+            changed = last.changed
+        watch = partial(self.observer.step, number)
+        return iterate(self.problem, centers, self.plan.limits, watch, history, changed)
 
     def _sweep(self) -> Fitted:
         """Fit each k on the sample, measure all in one pass, and run the best on all the rows."""
@@ -160,10 +162,14 @@ class Fitting:
             replace(f, run=replace(f.run, totals=t)) for f, t in zip(fits, measured, strict=True)
         ]
         self._never_rise(fits)
-        best = pick(self.objective, [self._scores(fit.run) for fit in fits])
+        best, score = pick(
+            self.whole, self.silhouette.sample, [self._scores(fit.run) for fit in fits]
+        )
         fits[best] = replace(fits[best], run=self._run(fits[best].run.centers))
         self._never_rise(fits)
-        return replace(fits[best], sweep=tuple(self._scores(fit.run) for fit in fits))
+        return replace(
+            fits[best], sweep=tuple(self._scores(fit.run) for fit in fits), chosen_by=score
+        )
 
     def _never_rise(self, fits: list[Fitted]) -> None:
         """Refit any k that costs more than k - 1, from the centers of k - 1 plus one."""
@@ -184,7 +190,9 @@ class Fitting:
         if run.tied and (order != np.arange(len(order))).any():
             # Tied rows go to the lowest number, so they may have moved. Redo the last assignment.
             before = run.history[:-1] if run.ending == "no label changed" else run.history
-            run = self._run(run.centers, [step._replace(centers_checksum=0) for step in before])
+            run = self._run(
+                run.centers, [step._replace(centers_checksum=0) for step in before], run.tied
+            )
         return replace(fitted, run=run, leaf_numbers=np.argsort(order))
 
     def _scores(self, run: Run) -> Scores:
@@ -196,12 +204,13 @@ class Fitting:
 
     def _scored(self, fitted: Fitted) -> Fitted:
         scores, weak = self._scores(fitted.run), False
-        if scores.silhouette is not None and scores.cost:
-            sample, centers = self.silhouette.sample, fitted.run.centers
-            weak = scores.silhouette < WEAK_SILHOUETTE or (
-                bool(fitted.sweep)
-                and looks_like_noise(self.whole, sample, centers, scores.silhouette)
-            )
+        silhouette = scores.silhouette
+        if (
+            silhouette is not None
+            and scores.cost
+            and (fitted.sweep or silhouette < FAIR_SILHOUETTE)
+        ):
+            weak = looks_like_noise(self.whole, self.silhouette.sample, scores.k, silhouette)
         sweep = fitted.sweep
         if self.problem is self.whole:
             sweep = tuple(scores if tried.k == scores.k else tried for tried in sweep)

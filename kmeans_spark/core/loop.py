@@ -62,8 +62,12 @@ def iterate(
     limits: Limits,
     watch: Watcher | None = None,
     earlier: Sequence[Step] = (),
+    changed: int = 0,
 ) -> Run:
-    """Run from `centers` to a fixed point or a limit. `earlier` holds the steps before a resume."""
+    """Run from `centers` to a fixed point or a limit.
+
+    To resume, give the `earlier` steps, and the labels `changed` by the one to come.
+    """
     passes, history = Passes(problem, centers), list(earlier)
     ending: Ending | None = None
     began = time.perf_counter()
@@ -75,6 +79,8 @@ def iterate(
             passes.cost, statistic.changed, now - began, statistic.checksum, _checksum(centers)
         )
         began = now
+        if earlier and len(history) == len(earlier):
+            step = step._replace(changed=changed)
         if history and _same(step, history[-1]):
             step, ending = step._replace(changed=0), "no label changed"
         elif any(step.centers_checksum == before.centers_checksum for before in history):

@@ -59,9 +59,9 @@ class Objective:
     def update(self, statistic: Statistic, windows: Windows | None, rescan: Rescan) -> Centers:
         tally, offsets = statistic.tally, self.metric.offsets
         width = tally.sums.shape[2] - 1 - offsets[-1]
-        means = tally.means(width)
         if not self.metric.categorical:
-            return means
+            return tally.means
+        means = tally.means[:, :width]
         # The mode is the first code of its column that reaches the column's greatest weight.
         counters, starts = tally.counters(width), offsets[:-1]
         greatest = np.repeat(
@@ -90,7 +90,7 @@ class Cosine(Objective):
     negligible = 1e-13  # float32 unit rows are up to 1e-7 off unit length
 
     def update(self, statistic: Statistic, windows: Windows | None, rescan: Rescan) -> Centers:
-        means = super().update(statistic, windows, rescan)
+        means = super().update(statistic, windows, rescan).copy()
         means[~means.any(axis=1), 0] = 1  # rows that cancel out cost the same in every direction
         return means / np.linalg.norm(means, axis=1, keepdims=True)
 

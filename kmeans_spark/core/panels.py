@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,10 +73,10 @@ class Layout:
             aligned((slots // LANES, codes, LANES)),
             np.empty(slots, np.float32),
             np.empty(slots, np.float32),
-            np.array(self.center_in),
-            np.array(self.group_of),
-            np.array(self.edges),
-            np.array(self.origin),
+            self.center_in,
+            self.group_of,
+            self.edges,
+            self.origin,
             self.scale,
             (1 << (-(-slots // LANES // self.groups) * LANES - 1).bit_length()) - 1,
         )
@@ -85,11 +86,11 @@ class Layout:
 
 def aligned(shape: tuple[int, ...]) -> Array:
     """Float32 zeros that start on a cache line; a vector across two lines loads at half speed."""
-    size = 1
-    for length in shape:
-        size *= length
+    size = math.prod(shape)
+    if size < 4096:  # not worth the time
+        return np.zeros(shape, np.float32)
     memory = np.zeros(size + LANES, np.float32)
-    skip = -memory.ctypes.data // 4 % LANES if size > 4096 else 0  # small ones are not worth it
+    skip = -memory.ctypes.data // 4 % LANES
     return memory[skip : skip + size].reshape(shape)
 
 

@@ -131,8 +131,8 @@ class Passes:
         if totals is not None and not self.objective.sums_give_cost:
             return float(totals[2].sum())
         offsets = centers - self._layout.origin
-        gaps = tally.means(centers.shape[1]) - centers
-        varying = -tally.weights() * np.einsum("ij,ij->i", offsets, offsets + 2 * gaps)
+        gaps = tally.means - centers
+        varying = -tally.weights() * (offsets * (offsets + 2 * gaps)).sum(axis=1)
         if totals is not None:
             self._anchor = float(totals[2].sum()), varying
         assert self._anchor is not None

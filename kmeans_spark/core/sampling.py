@@ -14,7 +14,8 @@ from functools import partial
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block
+from kmeans_spark.core.block import Array, Block, frozen, weight_of
+from kmeans_spark.core.compiling import kernel
 from kmeans_spark.core.engine import LocalEngine, Shard
 from kmeans_spark.core.passes import Problem
 from kmeans_spark.core.screen import Screen
@@ -57,7 +58,7 @@ class _Draw:
     priorities: Array
     copies: Array
     size: int
-    buckets: Array | None = None
+    buckets: Array
 
     def trimmed(self) -> _Draw:
         """One more row than `size` is kept: its priority is the threshold for the others."""
@@ -80,7 +81,7 @@ class _Draw:
             np.concatenate([self.priorities, other.priorities]),
             np.concatenate([self.copies, other.copies]),
             self.size,
-            None if self.buckets is None else self.buckets + other.buckets,
+            self.buckets + other.buckets,
         ).trimmed()
 
     @property
@@ -112,7 +113,7 @@ class _Importance:
 
 
 def draw_sample(problem: Problem, size: int, seed: int, k: int = 0) -> Sample:
-    """At most `size` distinct rows. With `k`, rows far from k rough centers are favored."""
+    """About `size` distinct rows. With `k`, rows far from k rough centers are favored."""
     row_bytes = problem.nbytes // problem.rows + 32
 
     def draw(importance: _Importance, count: int, sketch: bool) -> _Draw:
@@ -122,21 +123,22 @@ def draw_sample(problem: Problem, size: int, seed: int, k: int = 0) -> Sample:
     if problem.rows <= size:
         return _distinct(draw(_Importance(2 * seed), size, False), 1.0, complete=True)
     by_weight = _Importance(2 * seed)
-    first = draw(by_weight, size // 2, True)
+    first = draw(by_weight, size // 2 if k else size, True)
     if not first.threshold:
         return _distinct(first, 1.0, complete=True)
-    assert first.buckets is not None
-    by_cost = _Importance(2 * seed + 1, _crowds(first.buckets))
+    crowds = _crowds(first.buckets, float(np.median(first.block.row_weights())))
+    by_cost, first = _Importance(2 * seed + 1, crowds), _head(first)
+    chance = np.minimum(by_weight.of(first.block) / first.threshold, 1)
+    if not k and by_cost.crowds is None:
+        return _distinct(first, chance, complete=False)
     if k:
-        rough = _distinct(
-            first, np.minimum(by_weight.of(first.block) / first.threshold, 1), False
-        ).block
+        rough = _distinct(first, chance, complete=False).block
         metric = problem.objective.metric
         centers, costs = spread_out(rough, problem.objective, k, np.random.default_rng(seed))
         mean_cost = float(np.average(costs, weights=rough.weights))
         by_cost = replace(by_cost, screen=Screen.of(metric, centers), mean_cost=mean_cost or 1e-300)
-    second = draw(by_cost, size - size // 2, False)
-    kept = [_head(first), _head(second)]
+    second = _head(draw(by_cost, size - size // 2, False))
+    kept = [first, second]
     _, once = np.unique(np.concatenate([part.block.keys(0) for part in kept]), return_index=True)
     block = Block.join([part.block for part in kept]).take(once)
     copies = np.concatenate([part.copies for part in kept])[once]
@@ -148,6 +150,7 @@ def draw_sample(problem: Problem, size: int, seed: int, k: int = 0) -> Sample:
 
 
 def _head(draw: _Draw) -> _Draw:
+    """Without the row that only sets the threshold."""
     return replace(draw, block=draw.block.take(slice(draw.size)), copies=draw.copies[: draw.size])
 
 
@@ -164,25 +167,35 @@ def _buckets(keys: Array) -> list[Array]:
     return [keys.view(np.uint16)[table::4] for table in range(TABLES)]
 
 
-def _crowds(buckets: Array) -> Array:
+def _crowds(buckets: Array, one_row: float) -> Array | None:
     """Rounded to powers of two, so that the order in which weights were summed cannot matter."""
     coarse = buckets.astype(np.float32)
-    crowded = coarse > np.float32(CROWDED * buckets.mean())
-    return np.where(crowded, np.ldexp(0.5, np.frexp(coarse)[1]), 0)
+    crowded = coarse > np.float32(CROWDED * max(buckets.mean(), CROWDED * one_row))
+    found = crowded.any(axis=1).all()
+    return np.where(crowded, np.ldexp(0.5, np.frexp(coarse)[1]), 0) if found else None
 
 
 def _draw(importance: _Importance, size: int, sketch: bool, shard: Shard) -> _Draw:
     block = shard.block
-    keys = block.keys(importance.seed)
-    priorities = importance.of(block) * 2.0**53 / ((keys >> np.uint64(11)).view(np.int64) + 1)
+    keys, priorities = block.keys(importance.seed), np.empty(len(block))
+    buckets = np.zeros((TABLES if sketch else 0, BUCKETS))
+    plain = importance.crowds is None and importance.screen is None
+    _prioritize(keys, block.weights if plain else frozen(importance.of(block)), priorities, buckets)
     rows = np.flatnonzero(priorities >= _cutoff(priorities, size + 1))
-    buckets = None
-    if sketch:
-        weights = block.weights if block.weights.size else None
-        buckets = np.array([np.bincount(at, weights, BUCKETS) for at in _buckets(keys)], np.float64)
-    return _Draw(
-        block.take(rows), keys[rows], priorities[rows], np.ones(len(rows)), size, buckets
-    ).trimmed()
+    draw = _Draw(block.take(rows), keys[rows], priorities[rows], np.ones(len(rows)), size, buckets)
+    return draw.trimmed()
+
+
+@kernel
+def _prioritize(keys: Array, importances: Array, priorities: Array, buckets: Array) -> None:
+    for row in range(len(keys)):
+        chance = (np.int64(keys[row] >> np.uint64(11)) + 1) * 2.0**-53
+        priorities[row] = weight_of(importances, row) / chance
+    for table in range(len(buckets)):
+        for row in range(len(keys)):
+            buckets[table, np.uint16(keys[row] >> np.uint64(16 * table))] += weight_of(
+                importances, row
+            )
 
 
 def _cutoff(priorities: Array, count: int) -> float:

@@ -61,25 +61,21 @@ class Screen:
         return self.layout.arrange(self.metric, self.centers)
 
     def labels(self, block: Block) -> Array:
-        return self._fresh(block)[0]
+        return self.revisit(block, self._new_bounds(len(block), 0), fresh=True)[1]
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Each row's nearest center, and roughly its length to the second nearest."""
-        labels, lower, unit = self._fresh(block)
-        return labels, lower.min(axis=0) / np.float64(unit)
-
-    def _fresh(self, block: Block) -> tuple[Array, Array, float]:
         if block.sparse:
-            labels, second, _ = sparse.nearest(block.numbers, self.centers)
-            return labels, second[None], 1.0
-        rows, groups = len(block), self.layout.groups
-        bounds = Bounds(
-            np.empty(rows, np.int32),
-            np.empty(rows, np.float32),
-            np.empty((groups, rows), np.float32),
-            np.zeros(len(self.centers) + groups, np.float32),
-        )
-        return self.revisit(block, bounds, fresh=True)[1], bounds.lower, self.layout.scale
+            return sparse.nearest(block.numbers, self.centers)[:2]
+        bounds = self._new_bounds(len(block), len(block))
+        labels = self.revisit(block, bounds, fresh=True)[1]
+        return labels, bounds.lower.min(axis=0) / np.float64(self.layout.scale)
+
+    def _new_bounds(self, rows: int, with_lower: int) -> Bounds:
+        groups = self.layout.groups
+        travel = np.zeros(len(self.centers) + groups, np.float32)
+        lower = np.empty((groups, with_lower), np.float32)
+        return Bounds(np.empty(0, np.int32), np.empty(rows, np.float32), lower, travel)
 
     def revisit(self, block: Block, bounds: Bounds, fresh: bool) -> tuple[Array, Array, int]:
         """Renew the bounds that no longer prove a row's label (all, if `fresh`).
@@ -122,7 +118,8 @@ def _revisit(
         for group in range(len(tile.counts)):
             _screen_group(group, size, squared, panels, tile)
         ties += _decide(exact, batch, size, error, panels, bounds, tile, labels[start:])
-        _store_lower(batch, size, squared, error, panels, bounds, tile)
+        if bounds.lower.size:
+            _store_lower(batch, size, squared, error, panels, bounds, tile)
     return ties
 
 

@@ -16,10 +16,13 @@ from kmeans_spark.core.sampling import in_process
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.seeding import by_weight, spread_out
 
-ROUGH = Limits(max_iter=8, min_gain=3e-3)  # enough to see which centers are needed
+ROUGH = Limits(max_iter=15, min_gain=1e-3)  # enough to see which centers are needed
 SETTLED = Limits(max_iter=40, min_gain=1e-4)  # enough to compare two results
 FINAL = Limits(max_iter=100)
 WORTHWHILE = 1e-4  # a smaller gain is kept, but counts as a miss
+BLUR = 0.35  # of a cluster's cost or usefulness, when ranking
+FEW_ROWS = 200  # per cluster; with more, no single row is worth moving
+SINGLE_ROW_EFFORT = 1e8  # the most to spend on trying
 # Bounds one search, in row x center x column steps summed over its breaths: a second or two.
 EFFORT = 8e9
 FEWEST_BREATHS, MOST_BREATHS = 3, 60  # per unit of the objective's patience
@@ -49,7 +52,7 @@ class Search:
     def improve(self, centers: Centers, effort: float = 1.0) -> Run:
         best = iterate(self.problem, centers, SETTLED)
         k, patience = len(best.centers), self.objective.patience
-        depth = min(max(k // 8, 4), k, len(self.block) - k) if k > 1 else 0
+        depth = min(max(k // 8, 6), k // 2 + 1, len(self.block) - k) if k > 1 else 0
         breaths = int(np.clip(effort * EFFORT / self.work, FEWEST_BREATHS, MOST_BREATHS * patience))
         current, misses = best, 0
         for _ in range(breaths):
@@ -57,22 +60,23 @@ class Search:
                 break
             grown = iterate(self.problem, self.breathe_in(current, depth), ROUGH)
             current = iterate(self.problem, self.breathe_out(grown.centers, k), SETTLED)
-            misses += not current.beats(best, WORTHWHILE)
+            # Coming back to the very same optimum is stronger evidence than finding a worse one.
+            misses += (not current.beats(best, WORTHWHILE)) + (
+                not best.beats(current) and not current.beats(best)
+            )
             best = current if current.beats(best) else best
             if misses >= patience * effort:
-                depth, misses, current = depth * 3 // 4, 0, best
-        return (
-            iterate(self.problem, best.centers, FINAL)
-            if best.ending != "no label changed"
-            else best
-        )
+                depth, misses = depth * 3 // 4, 0
+        if best.ending != "no label changed":
+            best = iterate(self.problem, best.centers, FINAL)
+        small = len(self.block) <= FEW_ROWS * k and k * self.work <= SINGLE_ROW_EFFORT
+        return self._move_single_rows(best) if small and self.objective.variance_based else best
 
     def breathe_in(self, run: Run, count: int) -> Centers:
         """Add a row from each of the costliest clusters, drawn by its cost."""
         labels = Screen.of(self.objective.metric, run.centers).labels(self.block)
         costs = self.objective.metric.costs(self.block, run.centers, labels) * self.block.weights
-        # A little noise in the ranking keeps a failed breath from being repeated.
-        ranking = np.argsort(-run.totals[2] * self.rng.uniform(0.8, 1.2, len(run.centers)))
+        ranking = np.argsort(-run.totals[2] * self._noise(len(run.centers)))
         rows = []
         for cluster in ranking[:count]:
             members = np.flatnonzero(labels == cluster)
@@ -83,7 +87,8 @@ class Search:
         """Keep k centers. A removed center's nearest neighbor stays, as it takes over its rows."""
         metric = self.objective.metric
         kept, needed = np.ones(len(centers), bool), np.zeros(len(centers), bool)
-        order, excess = np.argsort(self._usefulness(centers), kind="stable"), len(centers) - k
+        order = np.argsort(self._usefulness(centers) * self._noise(len(centers)), kind="stable")
+        excess = len(centers) - k
         for center in order:
             if excess <= 0:
                 break
@@ -92,6 +97,35 @@ class Search:
                 gaps = metric.table(metric.as_block(centers[center : center + 1]), centers)[0]
                 needed[np.argmin(np.where(kept, gaps, np.inf))] = True
         return centers[kept]
+
+    def _noise(self, count: int) -> Array:
+        """Factors that blur a ranking, so that a failed breath is not simply repeated."""
+        return self.rng.uniform(1 - BLUR, 1 + BLUR, count)
+
+    def _move_single_rows(self, run: Run) -> Run:
+        """Hartigan's step. In a small cluster of means, a row draws its own center towards itself,
+        so moving it can lower the cost although that center is its nearest."""
+        weights, rows = self.block.weights[:, None], np.arange(len(self.block))
+        for _ in range(len(run.centers)):
+            costs, totals = self.objective.metric.table(self.block, run.centers), run.totals[1]
+            own = costs.argmin(axis=1)
+            rest = totals[own] - weights[:, 0]
+            saved = (
+                costs[rows, own] * totals[own] / np.where(rest > 1e-9 * totals[own], rest, np.inf)
+            )
+            gains = weights * (saved[:, None] - costs * totals / (totals + weights))
+            gains[rows, own] = 0
+            row, to = divmod(int(gains.argmax()), len(totals))
+            if gains[row, to] <= WORTHWHILE * run.cost:
+                break
+            centers, moved = (
+                run.centers.copy(),
+                self.block.take(slice(row, row + 1)).as_centers()[0],
+            )
+            for cluster, change in ((own[row], -weights[row]), (to, weights[row])):
+                centers[cluster] += change * (moved - centers[cluster]) / (totals[cluster] + change)
+            run = iterate(self.problem, centers, FINAL)
+        return run
 
     def _usefulness(self, centers: Centers) -> Array:
         """How much the cost would rise without each center."""

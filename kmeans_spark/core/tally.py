@@ -8,6 +8,7 @@ taken out again without leaving a trace, so only rows that change cluster need b
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,11 @@ class Tally:
     def weights(self) -> Array:
         return self.sums[:, 0, -1] + self.sums[:, 1, -1]
 
-    def means(self, width: int) -> Array:
-        """Shape (k, width). Copies of one row have exactly that row as their mean."""
-        means = np.empty((len(self.sums), width))
-        _means(frozen(self.sums), means)
+    @cached_property
+    def means(self) -> Array:
+        """Of the numbers, then each category's share. Copies of a row have exactly it as their mean."""
+        means = np.empty((len(self.sums), self.sums.shape[2] - 1))
+        _means(self.sums, means)
         return means
 
     def move(self, block: Block, rows: Array, new: Array, labels: Array) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_spark.core.block import BLOCK_BYTES, BLOCK_ROWS, Array, Matrix, is_sparse, matrix_bytes
-from kmeans_spark.core.engine import Engine, LocalEngine, in_threads, thread_count
+from kmeans_spark.core.engine import Engine, LocalEngine, Value, in_threads, thread_count
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.cells import CellFormat, is_vector, list_lengths
 from kmeans_spark.features.reader import Column, RawBlock, Reader, gathered, spans
@@ -21,6 +21,7 @@ NARROW = 256  # sparse vectors up to this length are faster, and hardly larger, 
 SPARSE_SHARE = 0.25  # longer ones stay sparse when no more than this share is stored
 PROBED_ROWS = 20  # looked at to learn a list column's length, and whether it is sparse
 WEIGHT = "sample_weight"  # the column that weights given beside an array become
+CACHED_BYTES = 6 << 20  # rows that are used once are checked and assigned while in the cache
 SHARED_BYTES = 1 << 19  # a smaller part of the rows is not worth another thread
 
 
@@ -114,6 +115,9 @@ class ArrowTable(BatchTable):
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return iter(self.table.select(names).to_batches())
 
+    def each_block(self, reader: Reader, function: Callable[[RawBlock], Value]) -> list[Value]:
+        return list(in_threads(function, self.blocks(reader)))
+
 
 @dataclass(frozen=True)
 class ArrayTable:
@@ -138,26 +142,28 @@ class ArrayTable:
             Field(self.name, "list", self.numbers.shape[1], is_sparse(self.numbers)) for _ in names
         ]
 
-    def blocks(self, reader: Reader) -> list[RawBlock]:
+    def each_block(
+        self, reader: Reader, function: Callable[[RawBlock], Value], nbytes: int = CACHED_BYTES
+    ) -> list[Value]:
         rows = self.rows
-        step = max(-(-rows // _parts(self.numbers)), 1)
+        step = max(-(-rows // _parts(self.numbers, 0, nbytes)), 1)
 
-        def block(start: int) -> RawBlock:
+        def on_block(start: int) -> Value:
             weights = None if self.weights is None else self.weights[start : start + step]
             numbers = self.numbers if step >= rows else self.numbers[start : start + step]
-            return RawBlock.of_numbers(reader, numbers, weights, start + 1)
+            return function(RawBlock.of_numbers(reader, numbers, weights, start + 1))
 
-        return list(in_threads(block, range(0, rows, step)))
+        return list(in_threads(on_block, range(0, rows, step)))
 
     @contextmanager
     def load(self, reader: Reader) -> Iterator[Engine]:
-        yield local_engine(self.blocks(reader))
+        yield local_engine(self.each_block(reader, lambda raw: raw, BLOCK_BYTES))
 
 
-def _parts(numbers: Matrix, more_bytes: int = 0) -> int:
+def _parts(numbers: Matrix, more_bytes: int, most_bytes: int = BLOCK_BYTES) -> int:
     """How many blocks to make: one per thread where that pays, and none too large."""
     nbytes, threads = matrix_bytes(numbers) + more_bytes, thread_count()
-    needed = max(-(-nbytes // BLOCK_BYTES), -(-numbers.shape[0] // BLOCK_ROWS))
+    needed = max(-(-nbytes // most_bytes), -(-numbers.shape[0] // BLOCK_ROWS))
     return max(min(-(-needed // threads) * threads, nbytes // SHARED_BYTES), 1)
 
 

@@ -79,9 +79,7 @@ def fit_summary(trained: Trained) -> Summary:
         }
     if fitted.sweep:
         summary["sweep"] = [asdict(scores) for scores in fitted.sweep]
-        summary["k_chosen_by"] = (
-            "calinski_harabasz" if model.objective.variance_based else "silhouette"
-        )
+        summary["k_chosen_by"] = fitted.chosen_by
     if fitted.tree:
         summary["tree"] = _tree(trained)
     if trained.settings.label is not None:

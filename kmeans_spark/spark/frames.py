@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
 
 from kmeans_spark.core.engine import Engine
 from kmeans_spark.core.errors import InputError
@@ -125,6 +126,9 @@ def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) 
     call = shipped(partial(predict_columns, model, reader, with_distances))
     returned = "cluster int, distance double" if with_distances else "int"
 
+    features = feature_columns(frame, reader)
+    kinds = [to_arrow_type(field.dataType) for field in frame.select(*features).schema]
+
     def on_arrow(*columns):  # type: ignore[no-untyped-def]  # Spark reads a UDF's annotations
         arrays = call(columns)
         return (
@@ -137,9 +141,11 @@ def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) 
         import pandas as pd
 
         arrays = [
-            pa.StructArray.from_arrays([pa.array(c[part], from_pandas=True) for part in c], list(c)) if c.ndim == 2 else pa.array(c)
-            for c in columns
-        ]  # fmt: skip
+            pa.array(
+                values.to_dict("records") if values.ndim == 2 else values, kind, from_pandas=True
+            )
+            for values, kind in zip(columns, kinds, strict=True)
+        ]
         outputs = [array.to_pandas() for array in call(arrays)]
         return (
             pd.DataFrame({"cluster": outputs[0], "distance": outputs[1]})
@@ -153,5 +159,5 @@ def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) 
             if hasattr(F, "arrow_udf")
             else F.pandas_udf(on_pandas, returned)
         )  # type: ignore[call-overload]
-        result = udf(*feature_columns(frame, reader))
+        result = udf(*features)
     return [result["cluster"], result["distance"]] if with_distances else [result]

@@ -152,7 +152,10 @@ def quality(bench):
     ]
 
     def fit_all(cls):
-        return [cls(k, random_state=bench.seed).fit(rows).cluster_centers_ for rows, k in sets]
+        return [
+            cls(n_clusters=k, random_state=bench.seed).fit(rows).cluster_centers_
+            for rows, k in sets
+        ]
 
     def typical_cost(fits):
         return np.exp(

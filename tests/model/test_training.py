@@ -64,6 +64,15 @@ def test_a_sweep_says_when_there_is_no_structure(width, shape):
     )
 
 
+@pytest.mark.parametrize("rows", [30, 60, 3000])
+@pytest.mark.parametrize("width", [1, 2, 30])
+def test_auto_finds_three_groups_in_few_rows_or_one_column(rows, width):
+    values = (
+        np.random.default_rng(0).normal(size=(rows, width)) + 12 * (np.arange(rows) % 3)[:, None]
+    )
+    assert fit_locally(columns(values)).summary["k"] == 3
+
+
 def test_a_sweep_says_when_its_pick_is_at_the_edge():
     assert (
         "edge of the range 5..9"

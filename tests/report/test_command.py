@@ -29,9 +29,9 @@ def test_a_fit_ends_with_descriptions_a_picture_and_a_report(cli, customers, eng
     assert "report" in run.summary["timings"]
 
 
-def test_no_report_still_describes(cli, customers):
+def test_no_report_skips_the_pass_and_the_files(cli, customers):
     run = cli("fit", customers, "--k", 4, "--no-report")
-    assert "mostly Leeds" in run.stdout
+    assert "describe" not in run.summary["timings"]
     assert not {"report.html", "clusters.png"} & {path.name for path in run.out.iterdir()}
 
 
@@ -55,7 +55,7 @@ def test_a_failure_to_draw_does_not_lose_the_fit(cli, customers, monkeypatch, pa
 
 def test_markup_and_escapes_stay_text_in_the_terminal(cli, tmp_path):
     (tmp_path / "in.csv").write_text("[bold]a\x1b[2J,:smile:\n1,1\n2,1\n8,9\n9,9\n")
-    run = cli("fit", tmp_path / "in.csv", "--k", 2, "--no-report")
+    run = cli("fit", tmp_path / "in.csv", "--k", 2)
     assert "high [bold]a" in run.stdout
     assert "high :smile:" in run.stdout
     assert "\x1b" not in run.stdout + run.stderr
