@@ -77,7 +77,10 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         self._summary: ClusteringSummary | None = None
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}: uid={self.uid}, k={self._model.k}, numFeatures={self.numFeatures}"
+        return (
+            f"{type(self).__name__}: uid={self.uid}, k={self._model.k}, "
+            f"numFeatures={self.numFeatures}"
+        )
 
     @property
     def numFeatures(self) -> int:
@@ -213,7 +216,8 @@ class ClusteringEstimator(
     def setParams(self, **values: Any) -> Self:
         for name in (name for name in values if not self.hasParam(name)):
             raise TypeError(
-                f"{type(self).__name__} has no parameter {name!r}.{near_miss(name, (p.name for p in self.params))}"
+                f"{type(self).__name__} has no parameter "
+                f"{name!r}.{near_miss(name, (p.name for p in self.params))}"
             )
         return self._set(**{name: value for name, value in values.items() if value is not None})
 

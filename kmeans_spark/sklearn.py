@@ -6,7 +6,7 @@ import numbers
 import warnings
 from collections.abc import Callable
 from os import PathLike, fspath
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeans_spark.core.block import Array, dense, is_sparse
-from kmeans_spark.core.engine import in_threads
+from kmeans_spark.core.engine import LocalEngine, in_threads
 from kmeans_spark.core.errors import InputError, in_terms_of, options_named
 from kmeans_spark.core.fitting import SEEDINGS
 from kmeans_spark.core.objectives import OBJECTIVES
@@ -70,14 +70,9 @@ class _Clusterer(
         for warning in fit_warnings(best):
             warnings.warn(in_terms_of(_OPTION_NAMES, warning), ConvergenceWarning, stacklevel=2)
         self._adopt(best.model, table.schema if isinstance(table, ArrowTable) else None)
-        self.labels_ = np.concatenate(
-            list(
-                in_threads(
-                    lambda shard: _labels(best.model, best.model.assign(shard.raw)),
-                    best.engine.shards,
-                )
-            )
-        )  # type: ignore[attr-defined]
+        model, engine = best.model, cast(LocalEngine, best.engine)
+        labels = in_threads(lambda shard: _labels(model, model.assign(shard.raw)), engine.shards)
+        self.labels_ = np.concatenate(list(labels))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -110,7 +105,7 @@ class _Clusterer(
     def save(
         self, path: str | PathLike[str], overwrite: bool = False, format: str = "internal"
     ) -> None:
-        """Save for all three interfaces, or with format="mllib" for MLlib's own KMeansModel.load."""
+        """Save for all three interfaces, or with format="mllib" for MLlib's KMeansModel."""
         check_is_fitted(self)
         files = storage.files_in(format, self._model)
         save_model(*locate(fspath(path)), files, overwrite)
@@ -206,7 +201,7 @@ class _Clusterer(
         ]
 
     def _table(self, X: Any, weights: Any, model: Model | None) -> ArrayTable | ArrowTable:
-        """X as a table. With a model, it is checked against that; otherwise it sets the features."""
+        """X as a table: checked against the model, or without one setting the features."""
         kind, fitting = OBJECTIVES[self._algorithm, "euclidean"], model is None
         names = list(X.columns) if hasattr(X, "iloc") and X.ndim == 2 else []
         if model is not None and set(model.encoder.names) <= set(names):
@@ -253,7 +248,8 @@ class _Clusterer(
             return dense(matrix)
         if not can_stay:
             raise InputError(
-                f"Sparse rows work with unscaled k-means and cosine, not with this {type(self).__name__}."
+                "Sparse rows work with unscaled k-means and cosine, not "
+                f"with this {type(self).__name__}."
             )
         matrix = scipy.sparse.csr_array(
             matrix, dtype=np.float64, copy=not matrix.has_canonical_format
@@ -418,6 +414,6 @@ class KPrototypes(_Clusterer):
         _keep(self, locals())
 
 
-def _keep(estimator: _Clusterer, parameters: dict[str, Any]) -> None:
+def _keep(estimator: Any, parameters: dict[str, Any]) -> None:
     """Store a constructor's parameters unchanged, as scikit-learn requires."""
     vars(estimator).update({name: value for name, value in parameters.items() if name != "self"})

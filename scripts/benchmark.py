@@ -37,7 +37,8 @@ def main():
         sys.exit(f"There is no suite {', '.join(unknown)}.")
     warnings.simplefilter("ignore")
     print(
-        "| Work | Ours, s | Peer | Peer, s | Speed-up | Our cost / peer's |\n|---|--:|---|--:|--:|--:|"
+        "| Work | Ours, s | Peer | Peer, s | Speed-up | Our cost / "
+        "peer's |\n|---|--:|---|--:|--:|--:|"
     )
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments.seed, arguments.shrink, arguments.repeats)

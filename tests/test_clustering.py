@@ -93,7 +93,8 @@ from pyspark.ml import PipelineModel
 from pyspark.sql import SparkSession
 spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
 frame = spark.sql("SELECT * FROM VALUES (29.0, 0.0), (3.0, 0.0) AS t(a, b)")
-print([row.prediction for row in PipelineModel.load({str(tmp_path / "pipeline")!r}).transform(frame).collect()])
+model = PipelineModel.load({str(tmp_path / "pipeline")!r})
+print([row.prediction for row in model.transform(frame).collect()])
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.strip() == "[1, 0]", done.stderr
@@ -115,7 +116,10 @@ def test_a_cross_validator_tunes_k(spark):
 
 @pytest.mark.spark35
 def test_plain_columns_of_any_type_and_name_work_and_others_pass_through(spark):
-    schema = "`a.b` decimal(6,2), `c d` boolean, `e``f` string, `年龄` short, code long, other map<string,date>"
+    schema = (
+        "`a.b` decimal(6,2), `c d` boolean, `e``f` string, `年龄` short, "
+        "code long, other map<string,date>"
+    )
     low, high = (
         (Decimal("1.10"), True, "x", 1, 2**60 + 1, {"on": date(2020, 1, 1)}),
         (Decimal("9.25"), False, None, 9, None, None),

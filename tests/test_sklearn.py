@@ -126,7 +126,10 @@ def test_errors_and_warnings_use_scikit_learns_names():
 
 def peak_megabytes(code):
     report = "\nprint([l.split()[1] for l in open('/proc/self/status') if 'VmHWM' in l][0])"
-    setup = "import sys, numpy as np, scipy.sparse\nfrom kmeans_spark.sklearn import KMeans\nrng = np.random.default_rng(0)\n"
+    setup = (
+        "import sys, numpy as np, scipy.sparse\nfrom kmeans_spark.sklearn import "
+        "KMeans\nrng = np.random.default_rng(0)\n"
+    )
     done = subprocess.run(
         [sys.executable, "-c", setup + code + report], capture_output=True, text=True
     )
@@ -141,13 +144,17 @@ linux = pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="read
 def test_a_wide_sparse_matrix_is_never_made_dense_and_spark_is_never_imported():
     code = """
 n = 100_000
-parts = rng.random(50 * n), rng.integers(n, size=50 * n, dtype="i4"), np.arange(0, 50 * n + 1, 50, dtype="i4")
-assert KMeans(20, max_iter=5).fit(scipy.sparse.csr_array(parts, (n, n))).cluster_centers_.shape == (20, n)
+values, columns = rng.random(50 * n), rng.integers(n, size=50 * n, dtype="i4")
+rows = scipy.sparse.csr_array((values, columns, np.arange(0, 50 * n + 1, 50, dtype="i4")), (n, n))
+assert KMeans(20, max_iter=5).fit(rows).cluster_centers_.shape == (20, n)
 assert "pyspark" not in sys.modules"""
     assert peak_megabytes(code) < 1000
 
 
 @linux
 def test_fifty_thousand_clusters_need_no_square_array():
-    code = "assert len(set(KMeans(50_000, max_iter=2).fit_predict(rng.random((200_000, 2))))) == 50_000"
+    code = (
+        "assert len(set(KMeans(50_000, "
+        "max_iter=2).fit_predict(rng.random((200_000, 2))))) == 50_000"
+    )
     assert peak_megabytes(code) < 1000

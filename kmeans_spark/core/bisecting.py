@@ -68,10 +68,8 @@ def bisect(
 
 
 def _nodes(run: Run) -> list[Node]:
-    return [
-        Node(run.centers[i : i + 1], *map(float, run.totals[1:, i]))
-        for i in range(len(run.centers))
-    ]
+    _, weights, costs = run.totals.tolist()
+    return [Node(center[None], weights[at], costs[at]) for at, center in enumerate(run.centers)]
 
 
 def _best_split(whole: Problem, block: Block, rng: np.random.Generator) -> Run | None:

@@ -25,7 +25,7 @@ BLOCK_ROWS = 1 << 20  # bounds the per-row temporaries of a pass over narrow row
 def frozen(array: Any, dtype: Any = None) -> Array:
     """A read-only, C-ordered view. Kernels then compile once, and cannot change a caller's data."""
     view = np.ascontiguousarray(array, dtype).view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -37,7 +37,7 @@ class Bounds(NamedTuple):
 
 
 @kernel
-def _doubtful(bounds: Any, travel: Array, reach: Array, rows: Array) -> int:
+def _doubtful(bounds: Any, travel: Array, reach: Array, rows: Array) -> Any:
     total, groups, count = len(rows), len(bounds.lower), np.uint64(0)
     for start in range(0, total, SCAN_ROWS):
         size = min(SCAN_ROWS, total - start)

@@ -9,7 +9,6 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block
 from kmeans_spark.core.loop import iterate
-from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.passes import Problem
 from kmeans_spark.core.sampling import Sample, in_process
 from kmeans_spark.core.scores import Silhouette

@@ -101,7 +101,7 @@ def iterate(
 
 
 def _same(step: Step, last: Step) -> bool:
-    """Equal centers give equal labels, which settles it where rows come in a new order each pass."""
+    """Equal centers settle it too, where rows come in a new order in each pass."""
     return (
         step.labels_checksum == last.labels_checksum
         or step.centers_checksum == last.centers_checksum

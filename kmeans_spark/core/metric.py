@@ -1,4 +1,4 @@
-"""The cost of a row at a center, by direct float64 differences. Every faster path defers to this."""
+"""The cost of a row at a center, by direct float64 differences. Faster paths defer to this."""
 
 from __future__ import annotations
 

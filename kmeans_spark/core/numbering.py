@@ -1,4 +1,4 @@
-"""Which cluster gets which number. Each function returns the present positions in their new order."""
+"""Which cluster gets which number. Each function returns the positions in their new order."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Objectives: all that differs between the algorithms. Adding an algorithm means adding one here."""
+"""Objectives: all that differs between the algorithms. A new algorithm is a class here."""
 
 from __future__ import annotations
 

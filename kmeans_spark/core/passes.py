@@ -32,7 +32,7 @@ class Problem:
     nbytes: int  # of all blocks
 
     def measure(self, candidates: Sequence[Centers]) -> list[Array]:
-        """Rows, weight and cost per cluster, shape (3, k), for several sets of centers in one pass."""
+        """In one pass, each candidate's rows, weight and cost per cluster. Shape (3, k)."""
         screens = [Screen.of(self.objective.metric, centers) for centers in candidates]
         return self.engine.run(partial(_measure, screens), "measure the clusters").arrays
 
@@ -74,7 +74,8 @@ class Passes:
         self._start(centers)
 
     def _start(self, centers: Centers) -> None:
-        groups = group_count(*centers.shape, self.problem.rows, self.problem.nbytes)
+        k, width = centers.shape
+        groups = group_count(k, width, self.problem.rows, self.problem.nbytes)
         self._layout = Layout.of(self.objective.metric, centers, groups)
         self._run = uuid.uuid4().hex
         self._previous: Centers | None = None

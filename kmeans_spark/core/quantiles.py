@@ -63,7 +63,7 @@ class Windows:
     def nbytes(self) -> int:
         return self.low.size * (self.bins + 2) * 32
 
-    def _ends(self) -> tuple[Array, Array, Array]:
+    def _ends(self) -> tuple[Any, ...]:
         return frozen(self.low), frozen(self.high), (self.low <= self.high).any(axis=1)
 
     def sketch(self, block: Block, labels: Array) -> Sketch:

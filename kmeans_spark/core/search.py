@@ -39,7 +39,7 @@ class Search:
         self.work = (k + 16) * (len(block) * ((4 * stored or width) + 8) + 100 * width) + 2e5
 
     def best(self, effort: float = 1.0) -> Run:
-        """Seed and improve; objectives with many local optima start several times if it is cheap."""
+        """Seed and improve. A patient objective starts several times, where that is cheap."""
         patience = self.objective.patience
         starts = 1 + int((patience - 2) * min(RESTART_EFFORT / self.work, 1) * effort)
         best: Run | None = None
@@ -77,7 +77,7 @@ class Search:
         labels = Screen.of(self.objective.metric, run.centers).labels(self.block)
         costs = self.objective.metric.costs(self.block, run.centers, labels) * self.block.weights
         ranking = np.argsort(-run.totals[2] * self._noise(len(run.centers)))
-        rows = []
+        rows: list[int] = []
         for cluster in ranking[:count]:
             members = np.flatnonzero(labels == cluster)
             rows.extend(members[by_weight(costs[members], 1, self.rng)])

@@ -10,7 +10,7 @@ GROWTH = 8  # quick seeding adds one center per round for every this many it has
 
 
 def by_weight(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Up to `count` different positions, each drawn in proportion to its weight among those left."""
+    """Up to `count` different positions, drawn in turn in proportion to their weights."""
     positive = np.flatnonzero(weights > 0)
     clocks = rng.standard_exponential(len(positive)) / weights[positive]
     if count < len(positive):

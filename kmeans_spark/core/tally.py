@@ -35,7 +35,7 @@ class Tally:
 
     @cached_property
     def means(self) -> Array:
-        """Of the numbers, then each category's share. Copies of a row have exactly it as their mean."""
+        """Of the numbers, then of each category. The mean of copies is exactly their row."""
         means = np.empty((len(self.sums), self.sums.shape[2] - 1))
         _means(self.sums, means)
         return means

@@ -132,7 +132,8 @@ class Encoder:
         zero = norms == 0
         if self.missing == "error" and zero.any():
             raise InputError(
-                f"A row is all zeros{place(first_row, int(np.argmax(zero)))}, so it has no direction for "
+                "A row is all "
+                f"zeros{place(first_row, int(np.argmax(zero)))}, so it has no direction for "
                 "the cosine distance. Remove it, or choose another rule with --missing."
             )
         norms[zero | ~np.isfinite(norms)] = 1
@@ -172,7 +173,8 @@ class Encoder:
 
 
 CHANGED = (
-    "The input gave different rows when it was read again, so it is not deterministic or it changed "
+    "The input gave different rows when it was read again, so it is "
+    "not deterministic or it changed "
     "during the fit. Write it to storage, or checkpoint it, and fit on that."
 )
 

@@ -96,7 +96,8 @@ def check_skipped(encoder: Encoder, rows: int, usable: int, gaps: Array, most: f
             f"No row is usable: of {rows:,} rows, {why}. Correct the data, or leave the column out."
         )
     raise InputError(
-        f"{rows - usable:,} of {rows:,} rows would be skipped, over the limit of {most:.1%}: {why}. "
+        f"{rows - usable:,} of {rows:,} rows would be skipped, over "
+        f"the limit of {most:.1%}: {why}. "
         "Leave such columns out, pass --missing impute, or raise --max-skipped."
     )
 
@@ -166,7 +167,7 @@ class Learner:
         return replace(encoder, scaling=scaling, shift=shift, scale=np.where(scale > 0, scale, 1.0))
 
     def gamma(self, encoder: Encoder) -> float:
-        """The mean variance of the scaled numbers over the mean share of rows off their column's mode."""
+        """The scaled numbers' mean variance over the mean share of rows off their mode."""
         if not (encoder.numeric and encoder.categorical):
             return 1.0
         variance = np.mean(

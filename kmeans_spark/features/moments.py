@@ -13,7 +13,7 @@ from kmeans_spark.core.tally import accumulate, add_pairs
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums around an origin, over the finite values. For an accurate variance it is near the mean."""
+    """Sums of the finite values around an origin, which a variance needs near the mean."""
 
     origin: Array  # (d,)
     sums: Array  # (3 k, 2, d): pairs of floats for each cluster's weight, then sum, then squares

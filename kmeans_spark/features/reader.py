@@ -134,7 +134,7 @@ class Reader:
 
 def picked_rows(numbers: Sequence[int], batches: Iterable[pa.RecordBatch]) -> pa.Table:
     """The rows with these numbers, counted from 1, in the order given."""
-    found, seen = {}, 0
+    found, seen = dict[int, pa.RecordBatch](), 0
     for batch in batches:
         found |= {
             n: batch.take([n - seen - 1]) for n in numbers if seen < n <= seen + batch.num_rows

@@ -44,7 +44,7 @@ class Table(Protocol):
 
 
 def described_list(name: str, lengths: Sequence[int], stored: Sequence[int]) -> Field:
-    """A list or Vector column, from the lengths of some of its rows and how many values they store."""
+    """A list or Vector column, from some rows' lengths and how many values they store."""
     if not lengths:
         return Field(name, "empty")
     if not (length := max(lengths)):

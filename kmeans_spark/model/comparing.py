@@ -1,4 +1,4 @@
-"""Passes that compare a model's clusters with something else: labels, a previous model, training."""
+"""Passes that compare a model's clusters with labels, a previous model, or training."""
 
 from __future__ import annotations
 

@@ -121,7 +121,8 @@ def _by_name(
     if isinstance(centers, pa.Table):
         for name in (name for name in names if name not in centers.column_names):
             raise InputError(
-                f'{what} have no column "{name}". They need every feature; name those with --features.'
+                f'{what} have no column "{name}". They need every '
+                "feature; name those with --features."
             )
         for column in numeric:
             if column.length is not None and is_text(centers.schema.field(column.name).type):

@@ -42,7 +42,7 @@ def class_name(model: Model) -> str:
 
 
 def metadata_line(model: Model, stage: Mapping[str, Any] | None = None) -> str:
-    """What a Spark Pipeline reads to find the class. `stage` has a pyspark model's uid and params."""
+    """What a Pipeline reads to find the class. `stage` has a pyspark model's uid and params."""
     name = f"{class_name(model)}Model"
     metadata = {
         "class": f"kmeans_spark.clustering.{name}",
@@ -113,7 +113,8 @@ def from_data(
         row = data.slice(int(np.argmax(data["generation"].to_numpy())), 1)
         if (version := row["format_version"][0].as_py()) > FORMAT_VERSION:
             raise InputError(
-                f'The model at "{path}" has format version {version}, and this kmeans-spark reads up to '
+                f'The model at "{path}" has format version {version}, and '
+                "this kmeans-spark reads up to "
                 f"{FORMAT_VERSION}. Upgrade kmeans-spark."
             )
         description, centers = row["description"][0].as_py(), row["centers"][0].values.to_numpy()
@@ -138,7 +139,8 @@ def mllib_files(model: Model) -> dict[str, bytes]:
     encoder = model.encoder
     if model.algorithm != "kmeans" or encoder.scaling != "none":
         raise InputError(
-            f"MLlib can load only k-means on unscaled features, and this model is {model.algorithm} "
+            "MLlib can load only k-means on unscaled features, and "
+            f"this model is {model.algorithm} "
             f"with scaling {encoder.scaling}."
         )
     single = len(encoder.numeric) == 1 and encoder.numeric[0].length is not None

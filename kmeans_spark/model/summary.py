@@ -94,11 +94,13 @@ def fit_warnings(trained: Trained) -> list[str]:
     warnings = []
     if fitted.run.ending == "max_iter":
         warnings.append(
-            f"Not converged: labels were still changing after {len(fitted.run.history)} iterations. Raise --max-iter."
+            "Not converged: labels were still changing after "
+            f"{len(fitted.run.history)} iterations. Raise --max-iter."
         )
     if fitted.run.ending == "cycle":
         warnings.append(
-            "Not converged: the centers came back to an earlier state, so the fit stopped at that cycle."
+            "Not converged: the centers came back to an earlier state, "
+            "so the fit stopped at that cycle."
         )
     if k < ks[0]:
         why = (
@@ -110,7 +112,8 @@ def fit_warnings(trained: Trained) -> list[str]:
     warnings += _skipped(trained.survey.rows - sum(trained.model.training["sizes"]))
     if fitted.weak:
         warnings.append(
-            "The data shows no clear structure: these clusters cut up one cloud of rows, and other cuts would do about as well. Try other --features, or another --k."
+            "The data shows no clear structure: these clusters cut up one cloud of rows, "
+            "and other cuts would do about as well. Try other --features, or another --k."
         )
     if len(fitted.sweep) > 1 and fitted.run.cost and (k == ks[-1] or k == ks[0] > 2):
         warnings.append(
@@ -118,7 +121,8 @@ def fit_warnings(trained: Trained) -> list[str]:
         )
     elif len(fitted.sweep) > 1 and k == ks[0]:
         warnings.append(
-            f"The chosen k, {k}, is at the lower edge of the range. For finer clusters, start --k higher."
+            f"The chosen k, {k}, is at the lower edge of the range. For "
+            "finer clusters, start --k higher."
         )
     return warnings
 
@@ -144,10 +148,16 @@ def _tree(trained: Trained) -> list[Summary]:
         nodes.extend((child, at) for child in node.children)
     unit = trained.model.objective.cost_unit
     return [
-        {"node": at, "parent": parent, "split": node.split or None, "cluster": cluster_of.get(id(node)),
-         "weight": node.weight, "cost": node.cost * unit}
+        {
+            "node": at,
+            "parent": parent,
+            "split": node.split or None,
+            "cluster": cluster_of.get(id(node)),
+            "weight": node.weight,
+            "cost": node.cost * unit,
+        }
         for at, (node, parent) in enumerate(nodes)
-    ]  # fmt: skip
+    ]
 
 
 def _label_table(trained: Trained, label: str) -> Summary:

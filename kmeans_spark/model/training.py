@@ -100,8 +100,8 @@ def _roles(table: Table, settings: Settings) -> Roles:
         option: getattr(settings, option)
         for option in ("features", "exclude", "categorical", "describe")
     }
-    for option, names in named.items():
-        require(names, table.names, f"--{option}")
+    for option, wanted in named.items():
+        require(wanted, table.names, f"--{option}")
     apart = {*settings.exclude, *settings.describe, *single.values(), *table.not_features}
     names = settings.features or [name for name in table.names if name not in apart]
     algorithm = settings.algorithm or ("kmeans" if settings.distance == "cosine" else "kprototypes")

@@ -11,7 +11,7 @@ class Showable:
     _model: Model
 
     def _to_show(self, data: Any) -> tuple[Any, Model, dict[str, Any] | None]:
-        """The table to describe, the model as it reads that table, and its fit's summary if known."""
+        """The table, the model as it reads that table, and its fit's summary if known."""
         raise NotImplementedError
 
     def report(self, data: Any = None) -> Any:

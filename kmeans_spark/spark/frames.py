@@ -122,7 +122,7 @@ class FrameTable:
 
 
 def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) -> list[Any]:
-    """Lazy columns: each row's cluster, and its distance if wanted. Only the features go to Python."""
+    """Lazy columns: the cluster, and the distance if wanted. Only features go to Python."""
     call = shipped(partial(predict_columns, model, reader, with_distances))
     returned = "cluster int, distance double" if with_distances else "int"
 
@@ -153,11 +153,12 @@ def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) 
             else outputs[0]
         )
 
-    with our_python(frame.sparkSession):
+    udfs: Any = F
+    with our_python(frame.sparkSession):  # arrow_udf came with Spark 4.1
         udf = (
-            F.arrow_udf(on_arrow, returned)
+            udfs.arrow_udf(on_arrow, returned)
             if hasattr(F, "arrow_udf")
-            else F.pandas_udf(on_pandas, returned)
-        )  # type: ignore[call-overload]
+            else udfs.pandas_udf(on_pandas, returned)
+        )
         result = udf(*features)
     return [result["cluster"], result["distance"]] if with_distances else [result]

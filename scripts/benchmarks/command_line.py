@@ -27,7 +27,8 @@ from sklearn.decomposition import PCA
 table = pd.read_csv(sys.argv[1])
 rows = table.to_numpy()
 model = KMeans(int(sys.argv[3]), n_init=int(sys.argv[4]), random_state=0).fit(rows)
-table.assign(cluster=model.labels_, distance=model.transform(rows).min(axis=1)).to_csv(sys.argv[2] + ".csv", index=False)
+table = table.assign(cluster=model.labels_, distance=model.transform(rows).min(axis=1))
+table.to_csv(sys.argv[2] + ".csv", index=False)
 plt.scatter(*PCA(2).fit_transform(rows[:5000]).T, c=model.labels_[:5000])
 plt.savefig(sys.argv[2] + ".png")
 """
@@ -110,14 +111,18 @@ def local(bench, shapes=MAIN):
 @suite
 def memory(bench, shapes=MAIN):
     """the local engine's peak memory (Linux)"""
-    code = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read())); import kmeans_spark.__main__"
+    code = (
+        "import atexit; atexit.register(lambda: "
+        "print(open('/proc/self/status').read())); import kmeans_spark.__main__"
+    )
     for name in shapes:
         rows, path = bench.rows(name), bench.parquet(name)
         options = "--k", SHAPES[name].k, "--quiet", "--overwrite", "--out", bench.folder / "out"
         status = run_apart(sys.executable, "-c", code, "fit", path, *options).stdout
         peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
         print(
-            f"| {name}, whole command: peak {peak:.0f} MB for {rows.nbytes / 2**20:.0f} MB of data | | | | | |",
+            f"| {name}, whole command: peak {peak:.0f} MB for "
+            f"{rows.nbytes / 2**20:.0f} MB of data | | | | | |",
             flush=True,
         )
 

@@ -1,4 +1,4 @@
-"""The local engine beside scikit-learn, scikit-learn-intelex, faiss, bkmeans, kmodes and pyclustering."""
+"""The local engine beside the libraries that run on one machine."""
 
 from functools import partial
 
@@ -29,7 +29,7 @@ def _faiss(rows, start, iterations):
 
 
 def contenders(sparse=False):
-    """Ours, and the peers, as functions from rows, a start and iterations to centers. All are warm."""
+    """Ours and the peers, warm, as functions from rows, a start and iterations to centers."""
     import sklearnex.cluster
 
     fits = {

@@ -22,7 +22,7 @@ from kmeans_spark.spark.frames import FrameTable
 
 @cache
 def session():
-    """With BENCHMARK_CONNECT set, over Spark Connect. Spark's settings are otherwise its defaults."""
+    """With Spark's default settings; over Spark Connect if BENCHMARK_CONNECT is set."""
     os.environ.update(
         PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1", OPENBLAS_NUM_THREADS="1"
     )
