@@ -1,4 +1,4 @@
-"""What `fit` and `predict` share: checking the output folder, opening the input, and committing."""
+"""What `fit` and `predict` share: opening the input, and recording the run."""
 
 from __future__ import annotations
 
@@ -12,27 +12,17 @@ from typing import Any
 
 from kmeans_spark import __version__
 from kmeans_spark.cli.options import JobOptions
+from kmeans_spark.cli.out_folder import PROGRAM, check_apart, check_replaceable, check_writable
 from kmeans_spark.cli.places import Places
+from kmeans_spark.cli.spark_errors import spark_errors_explained
 from kmeans_spark.cli.terminal import Terminal
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.roles import require
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.tables.assignments import Assignments
 from kmeans_spark.tables.delimited import BrokenRow
-from kmeans_spark.tables.folders import SUCCESS, recover
-from kmeans_spark.tables.stores import local_path, without_secrets
-
-PROGRAM = "kmeans-spark"
-OUR_FILES = {
-    "assignments.csv",
-    "assignments.parquet",
-    "centers.csv",
-    "summary.json",
-    "model",
-    "report.html",
-    "clusters.png",
-    SUCCESS,
-}
+from kmeans_spark.tables.folders import recover
+from kmeans_spark.tables.stores import without_secrets
 
 
 class Job:
@@ -42,66 +32,27 @@ class Job:
         self._began, self._timings = time.perf_counter(), dict[str, float]()
         self.places = Places(options)
         self.store, self.out = self.places.locate(options.out, "--out")
-        self._check_out({"the input": options.input} | in_use)
+        check_writable(self.store, self.out, options)
+        recover(self.store, self.out)
+        for what, path in ({"the input": options.input} | in_use).items():
+            if path is not None and self.places.can_locate(path):
+                check_apart(self.store, self.out, options, what, self.places.locate(path, what)[1])
+        check_replaceable(self.store, self.out, options)
 
     def run(self) -> int:
         with self.terminal:
             table = self.places.table()
             try:
-                return self.on_table(table)
+                with spark_errors_explained():
+                    return self.on_table(table)
             except BrokenRow:
-                # Spark may have cut a file at a line break inside quotes. Read each file whole to know.
+                # Spark may have cut a file inside quotes. Only the whole file can tell.
                 if not getattr(table, "may_cut_cells", False):
                     raise
                 return self.on_table(self.places.table(unsplit=True))
 
     def on_table(self, table: Any) -> int:
         raise NotImplementedError
-
-    def _check_out(self, in_use: dict[str, str | None]) -> None:
-        store, out = self.store, self.out
-        recover(store, out)
-        for what, path in in_use.items():
-            if (
-                path is None
-                or path.startswith("table:")
-                or (self.places.options.remote and local_path(path) is None)
-            ):
-                continue
-            place = self.places.locate(path, what)[1]
-            if f"{place}/".startswith(f"{out}/") and (store.exists(out) or what == "--checkpoint"):
-                raise InputError(
-                    f'--out "{self.options.out}" holds {what}, "{path}", so it cannot be replaced. Choose another folder.'
-                )
-            if what == "the input" and out.startswith(f"{place}/"):
-                raise InputError(
-                    f'--out "{self.options.out}" lies inside the input folder, so the next run would read it. Choose another.'
-                )
-        if not store.exists(out):
-            return
-        if not self.options.overwrite:
-            raise InputError(
-                f'--out "{self.options.out}" already exists. Pass --overwrite to replace it, or choose another folder.'
-            )
-        names = store.list(out)
-        foreign = sorted(
-            name
-            for name in names or ()
-            if name not in OUR_FILES and not name.endswith((".crc", ".DS_Store"))
-        )
-        if names is None or foreign or (names and not self._is_ours()):
-            held = f' It holds "{foreign[0]}".' if foreign else ""
-            raise InputError(
-                f'--out "{self.options.out}" is not just an output of {PROGRAM}, so it is not overwritten.{held}'
-            )
-
-    def _is_ours(self) -> bool:
-        try:
-            return bool(
-                json.loads(self.store.read(f"{self.out}/summary.json"))["program"] == PROGRAM
-            )
-        except (OSError, ValueError, KeyError, TypeError):
-            return False
 
     def assignments(self, table: Any) -> Assignments | None:
         """What to write for each row. Checked now, so that no fit is wasted."""
@@ -111,18 +62,6 @@ class Job:
             return None
         require(options.keep or (), table.names, "--keep")
         kept = tuple(dict.fromkeys(table.names if options.keep is None else options.keep))
-        if options.keep is None and table.delimited:  # what a spreadsheet leaves beside a table
-            unnamed = [
-                name
-                for at, name in enumerate(table.layout.names)
-                if not any(table.layout.header[at : at + 1])
-            ]
-            blank = [
-                field.name
-                for field in table.fields(unnamed)
-                if field.kind == "empty" and not any(table.head[field.name])
-            ]
-            kept = tuple(name for name in kept if name not in blank)
         taken = {name.lower() for name in kept}
         for name, option in zip(added, ("--prediction-col", "--distance-col"), strict=True):
             if name.lower() in taken:
@@ -134,7 +73,8 @@ class Job:
         if form == "csv" and not table.delimited:
             for field in (field for field in table.fields(kept) if field.kind in ("list", "other")):
                 raise InputError(
-                    f'Column "{field.name}" cannot be written as CSV. Use --out-format parquet, or --keep.'
+                    f'Column "{field.name}" cannot be written as CSV. '
+                    "Use --out-format parquet, or --keep."
                 )
         if self.places.on_spark:
             self.places.check_shared(self.store, self.out)
@@ -170,6 +110,7 @@ class Job:
         )
 
     def write_summary(self, folder: str, summary: Summary) -> None:
+        check_replaceable(self.store, self.out, self.options)  # it may have changed meanwhile
         self.store.write(
             f"{folder}/summary.json",
             json.dumps(summary, indent=2, ensure_ascii=False).encode() + b"\n",

@@ -11,7 +11,14 @@ from typing import Any
 import typer
 
 from kmeans_spark import __version__
-from kmeans_spark.cli.options import FitOptions, OutputOptions, PredictOptions, RunOptions, resolve
+from kmeans_spark.cli.options import (
+    FitOptions,
+    OutputOptions,
+    PredictOptions,
+    RunOptions,
+    resolve,
+)
+from kmeans_spark.cli.spark_errors import SparkFailed, spark_errors_explained
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.model.settings import Checked
 from kmeans_spark.tables.options import ReadOptions
@@ -33,9 +40,9 @@ def _flag(name: str, field: Any) -> inspect.Parameter:
     has_default = not (field.is_required() or is_switch or field.default in (None, ()))
     option = typer.Option(
         None,
-        f"{flag}/--no-{name}" if field.annotation == bool | None else flag,
+        f"{flag}/--no-{flag[2:]}" if field.annotation == bool | None else flag,
         help=field.description + (f" The default is {field.default}." if has_default else ""),
-        metavar=None if is_switch else "VALUE",
+        metavar="" if is_switch else "VALUE",
         rich_help_panel=panel,
         show_default=False,
     )
@@ -64,10 +71,11 @@ def _command(kind: type[Checked], run: Callable[[Any], int]) -> Callable[..., No
         show_default=False,
     )
     parameters = [
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=str | None
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint)
+        for name, default, hint in (
+            ("input", source, list[str] | None),
+            ("config", config, str | None),
         )
-        for name, default in (("input", source), ("config", config))
     ] + [_flag(name, field) for name, field in kind.model_fields.items() if name != "input"]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -75,23 +83,18 @@ def _command(kind: type[Checked], run: Callable[[Any], int]) -> Callable[..., No
 
 
 def _status(run: Callable[[], int]) -> int:
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # a scheduler's stop cleans up like Ctrl-C
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so it cleans up like Ctrl-C
     try:
-        return run()
+        with spark_errors_explained():
+            return run()
     except KeyboardInterrupt:
         return _fail("interrupted.", FAILED)
     except InputError as error:
         return _fail(str(error), BAD_INPUT)
-    except (OSError, MemoryError) as error:
-        return _fail(str(error) or "out of memory. Try --engine spark.", FAILED)
-    except Exception as error:
-        from kmeans_spark.cli.places import explained
-
-        if (known := explained(error)) is None:
-            raise
-        return _fail(known[0], BAD_INPUT if known[1] else FAILED)
+    except (OSError, SparkFailed) as error:
+        return _fail(str(error), FAILED)
+    except MemoryError:
+        return _fail("out of memory. Try --engine spark.", FAILED)
 
 
 def _fail(message: str, status: int) -> int:
@@ -122,7 +125,7 @@ def _version(wanted: bool) -> None:
 def _program(
     version: bool = typer.Option(False, "--version", callback=_version, help="Print the version."),
 ) -> None:
-    """Cluster a table with k-means, k-medians, k-modes or k-prototypes, in this process or on Spark."""
+    """Cluster a table with k-means, k-medians, k-modes or k-prototypes, here or on Spark."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -74,6 +74,13 @@ class PredictOptions(JobOptions):
 def resolve(kind: type[Options], flags: dict[str, Any]) -> Options:
     """Flags win over the config file."""
     given = {name: value for name, value in flags.items() if value is not None}
+    if inputs := given.pop("input", None):
+        if len(inputs) > 1:
+            raise InputError(
+                f'There is one INPUT, but "{inputs[1]}" follows "{inputs[0]}". Put a glob in '
+                "quotes, and join the names for one option with commas."
+            )
+        given["input"] = inputs[0]
     saved: dict[str, Any] = {}
     if (path := given.pop("config", None)) is not None:
         try:

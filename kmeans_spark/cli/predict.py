@@ -31,6 +31,11 @@ class Predict(Job):
     def __init__(self, options: PredictOptions) -> None:
         super().__init__(options, {"the model": options.model})
         self.model = self.places.model(options.model, "--model")
+        if options.fail_on_drift is not None and "sizes" not in self.model.training:
+            raise InputError(
+                "--fail-on-drift needs the training sizes, which a model from MLlib lacks. "
+                "Refit once with --previous."
+            )
 
     def run(self) -> int:
         try:
@@ -53,12 +58,10 @@ class Predict(Job):
             with self.timed("assignments"):
                 if table is None:
                     assessment = Assessment.empty(model)
+                elif on_spark:
+                    assessment = assess_on_spark(table, model)
                 else:
-                    assessment = (
-                        assess_on_spark(table, model)
-                        if on_spark
-                        else assign_locally(table, model, wanted, staging.folder)
-                    )
+                    assessment = assign_locally(table, model, wanted, staging.folder)
                 self._check(model, assessment)
                 if wanted and on_spark:
                     write_on_spark(table, model, wanted, self.store.uri(staging.folder))
@@ -67,7 +70,8 @@ class Predict(Job):
             staging.success = index is None or limit is None or index <= limit
             if not staging.success:
                 summary["warnings"].append(
-                    f"The cluster shares have drifted: their stability index is {index:.3g}, over the limit of {limit:g}."
+                    f"The cluster shares have drifted: their stability index is {index:.3g}, "
+                    f"over the limit of {limit:g}."
                 )
             summary = self.recorded(
                 summary, "predict", "success" if staging.success else "drift", options
@@ -78,21 +82,11 @@ class Predict(Job):
 
     def _check(self, model: Model, assessment: Assessment) -> None:
         options = self.options
-        if options.fail_on_drift is not None and "sizes" not in model.training:
-            raise InputError(
-                "--fail-on-drift needs the training sizes, which a model from MLlib lacks. Refit once with --previous."
-            )
         if not assessment.rows and not options.allow_empty:
             raise InputError(EMPTY)
+        most = options.max_skipped
+        if most is None:
+            most = model.training.get("settings", {}).get("max_skipped", Settings().max_skipped)
         if assessment.rows:
-            trained = model.training.get("settings", {}).get(
-                "max_skipped", Settings.model_fields["max_skipped"].default
-            )
-            most = trained if options.max_skipped is None else options.max_skipped
-            check_skipped(
-                model.encoder,
-                assessment.rows,
-                int(assessment.totals[0].sum()),
-                assessment.gaps,
-                most,
-            )
+            usable = int(assessment.totals[0].sum())
+            check_skipped(model.encoder, assessment.rows, usable, assessment.gaps, most)

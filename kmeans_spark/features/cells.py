@@ -58,12 +58,8 @@ def is_list(kind: pa.DataType) -> bool:
 
 def is_vector(kind: pa.DataType) -> bool:
     """Whether this is how Spark stores a dense or sparse Vector."""
-    return pa.types.is_struct(kind) and [f.name for f in kind] == [
-        "type",
-        "size",
-        "indices",
-        "values",
-    ]
+    parts = [part.name for part in kind] if pa.types.is_struct(kind) else []
+    return parts == ["type", "size", "indices", "values"]
 
 
 def place(first_row: int | None, position: int) -> str:
@@ -139,7 +135,11 @@ def to_categories(column: pa.Array, name: str, cells: CellFormat) -> pa.Dictiona
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     text = column.cast(pa.string()).fill_null("")
-    return (pc.utf8_trim_whitespace(text) if cells.trim else text).dictionary_encode()
+    coded = text.dictionary_encode()
+    if not cells.trim:
+        return coded
+    spaced = pc.replace_substring(coded.dictionary, "\N{NO-BREAK SPACE}", " ")
+    return pc.utf8_trim_whitespace(spaced).dictionary_encode().take(coded.indices)
 
 
 def list_lengths(column: pa.Array) -> pa.Array:
@@ -161,8 +161,8 @@ def to_matrix(
     lengths = list_lengths(column)
     if (at := pc.index(pc.not_equal(lengths, width), True).as_py()) >= 0:
         raise InputError(
-            f'Column "{name}" has a list of {lengths[at]} values{place(first_row, at)} where {width} '
-            "are expected. Every row needs the same length."
+            f'Column "{name}" has a list of {lengths[at]} values{place(first_row, at)} where '
+            f"{width} are expected. Every row needs the same length."
         )
     present = lengths.is_valid().to_numpy(zero_copy_only=False)
     if is_vector(column.type):

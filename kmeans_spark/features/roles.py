@@ -9,7 +9,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from kmeans_spark.core.errors import InputError, near_miss
+from kmeans_spark.core.errors import InputError, NoRows, near_miss
 from kmeans_spark.features import survey as surveyed
 from kmeans_spark.features.cells import CellFormat, is_list, is_text, is_vector
 from kmeans_spark.features.reader import Column, Reader
@@ -21,14 +21,16 @@ FEW_CATEGORIES = 20  # a column with no more distinct texts than this is never t
 PROSE_WORDS = 5  # texts of this many words on average are sentences, not categories
 SHORTEST_RUN = 10  # fewer consecutive integers than this may well be measurements
 _IDENTIFIER = re.compile(
-    r"(?i:(^|[^a-z])(id|uuid|guid)$|^(id|uuid)[^a-z]|^(index|key|row|#|no\.?)$|^unnamed: \d+$|^__index_level_"
-    r"|(^|[^a-z])(account|customer|client|member|order|invoice|serial|phone|row)[^a-z]?(no\.?|nr|number|key)$"
+    r"(?i:(^|[^a-z])(id|uuid|guid)$|^(id|uuid)[^a-z]|^(index|key|row|#|no\.?)$|^unnamed: \d+$"
+    r"|^__index_level_|(^|[^a-z])(account|customer|client|member|order|invoice|serial|phone|row)"
+    r"[^a-z]?(no\.?|nr|number|key)$"
     r"|^(user|customer|row)id$|^(tele)?phone$)|[a-z](Id|ID)$"
 )
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?(?i:[ap]m)?(Z| ?[-+]\d\d:?(\d\d)?| UTC)?"
 _DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d|\d{4}-[01]\d"
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    r"|\d\d\.\d\d\.\d\d|\d{4}-[01]\d"
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}|\d{{4}}年\d\d?月\d\d?日"
 )
 _DATE = re.compile(rf"({_DAY})([ T]{_TIME})?|{_TIME}")
@@ -115,7 +117,8 @@ class Roles:
             )
             if name in as_categories and not categories:
                 raise InputError(
-                    f'Column "{name}" is categorical, but this algorithm takes only numbers. Use kprototypes or kmodes.'
+                    f'Column "{name}" is categorical, but this algorithm takes only numbers. '
+                    "Use kprototypes or kmodes."
                 )
             if (
                 kind == "other"
@@ -124,7 +127,8 @@ class Roles:
             ):
                 takes = "numbers" if as_number else "categories"
                 raise InputError(
-                    f'Column "{name}" cannot be read as {takes}, given its type. Convert it, or leave it out.'
+                    f'Column "{name}" cannot be read as {takes}, given its type. '
+                    "Convert it, or leave it out."
                 )
             names.append(name)
             if as_number:
@@ -162,8 +166,8 @@ class Roles:
         for name, vocabulary in survey.vocabularies.items():
             if vocabulary is None and name not in dropped:
                 raise InputError(
-                    f'Column "{name}" has more than {MOST_CATEGORIES:,} distinct values, which is the limit '
-                    "for categories. It looks like an identifier: leave it out, or group its values."
+                    f'Column "{name}" has more than {MOST_CATEGORIES:,} distinct values, which is '
+                    "the limit for categories. Leave it out, or group its values."
                 )
         return replace(
             self,
@@ -173,12 +177,15 @@ class Roles:
         )._not_empty()
 
     def _not_empty(self) -> Roles:
+        if not self.names and set(self.left_out.values()) == {"empty"}:
+            raise NoRows("The input has no rows with a value to cluster on.")
         if not self.names:
             reasons = "; ".join(
                 f'"{name}": {why}' for name, why in list(self.left_out.items())[:10]
             )
             raise InputError(
-                f"No column is suitable for clustering ({reasons or 'none is left'}). Name some with --features."
+                f"No column is suitable for clustering ({reasons or 'none is left'}). "
+                "Name some with --features."
             )
         return self
 

@@ -40,7 +40,7 @@ def assign_locally(
     reader, total = model.encoder.reader(table.cells), Assessment.empty(model)
     kept = wanted.kept if wanted else ()
     fields = [
-        *(table.schema.field(name) for name in kept),
+        *(table.schema.field(name).with_nullable(True) for name in kept),
         *zip(wanted.added if wanted else (), (pa.int32(), pa.float64()), strict=False),
     ]
     schema = pa.schema(fields)
@@ -52,10 +52,10 @@ def assign_locally(
             return Assessment.of(model, raw, assigned), None
         columns = [
             *(pa.chunked_array([batch.column(name) for batch in run[0]]) for name in kept),
-            *model.output(assigned),
+            *(pa.chunked_array([ours]) for ours in model.output(assigned)),
         ]
         rows = (
-            _csv_lines(columns)
+            csv_lines(columns)
             if wanted.format == "csv"
             else pa.Table.from_arrays(columns, schema=schema)
         )
@@ -82,7 +82,7 @@ def assign_locally(
 
 
 def _write_csv(file: Any, schema: pa.Schema, parts: Iterable[Any]) -> None:
-    file.write(_csv_lines([pa.chunked_array([[name]]) for name in schema.names]))
+    file.write(csv_lines([pa.chunked_array([[name]]) for name in schema.names]))
     file.writelines(parts)
 
 
@@ -97,17 +97,12 @@ def _write_parquet(file: Any, schema: pa.Schema, parts: Iterable[pa.Table]) -> N
             writer.write_table(part)
 
 
-def _csv_lines(columns: Sequence[Any]) -> Any:
+def csv_lines(columns: Sequence[pa.ChunkedArray]) -> pa.Buffer:
     """Arrow's own writer quotes every text, and ours are all text, so 1.5 would become "1.5"."""
     cells = []
     for column in columns:
-        text = (
-            pa.chunked_array(column if isinstance(column, pa.ChunkedArray) else [column])
-            .cast(pa.string())
-            .fill_null("")
-            .combine_chunks()
-        )
-        data = (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        text = column.cast(pa.string()).fill_null("").combine_chunks()
+        data = bytes(text.buffers()[2] or b"")
         if any(special in data for special in (b",", b'"', b"\n", b"\r")):
             quoted = pc.binary_join_element_wise(
                 '"', pc.replace_substring(text, '"', '""'), '"', ""

@@ -1,4 +1,4 @@
-"""centers.csv: writing it so that a spreadsheet runs nothing in it, and reading it back for --init."""
+"""centers.csv: writing it so that a spreadsheet runs nothing in it, and reading it for --init."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ import io
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.cells import PLAIN_NUMBER
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.start import Start
+from kmeans_spark.tables.assignments import csv_lines
+from kmeans_spark.tables.delimited import decoded
 from kmeans_spark.tables.options import ReadOptions
 from kmeans_spark.tables.sniffing import head_text, sniff
 from kmeans_spark.tables.spelling import cell_format
@@ -39,13 +40,12 @@ def _cell(value: Any) -> str:
 
 
 def centers_csv(model: Model, number_column: str) -> bytes:
-    table, text = model.center_table(), io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_as_text, [number_column, *table.column_names]))
-    writer.writerows(
-        [number, *map(_cell, row.values())] for number, row in enumerate(table.to_pylist())
-    )
-    return text.getvalue().encode()
+    table = model.center_table()
+    while number_column in table.column_names:
+        number_column += "_"
+    columns = {number_column: range(model.k)} | table.to_pydict()
+    texts = [[_as_text(name), *map(_cell, values)] for name, values in columns.items()]
+    return bytes(csv_lines([pa.chunked_array([cells]) for cells in texts]))
 
 
 def read_centers(
@@ -56,36 +56,43 @@ def read_centers(
     Centers whose file has no header are taken by position.
     """
     if data.startswith(b"PAR1"):
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
-        return Start(table), _shared(table, input_names, number_column, name)
-    csv.field_size_limit(max(csv.field_size_limit(), len(data)))  # one cell holds a whole list
-    options = ReadOptions()
-    head = head_text(io.BytesIO(data), options, name)
-    if head.startswith(
-        f"{_as_text(number_column)},"
-    ):  # our own layout, whatever the cells look like
-        options = ReadOptions(delimiter=",", header=True, decimal=".", skip_rows=0)
-    layout, first_cells = sniff(head, options, name)
+        try:
+            start = Start(pq.ParquetFile(pa.BufferReader(data)).read())
+        except (OSError, pa.ArrowInvalid) as error:
+            raise InputError(f"{name} cannot be read: {error}") from None
+    else:
+        csv.field_size_limit(max(csv.field_size_limit(), len(data)))  # a cell may hold a long list
+        with decoded(io.BytesIO(data), "utf-8", name) as text:
+            rows = [[*map(_as_written, row)] for row in csv.reader(text) if row]
+        if _is_ours(rows, input_names, number_column):
+            table = pa.table({cells[0]: cells[1:] for cells in [*zip(*rows, strict=True)][1:]})
+            return Start(table), table.column_names
+        start = _any_table(data, name)
+    if start.by_position:
+        return start, []
+    names = start.centers.column_names
+    if not (shared := [n for n in names if n in input_names and n != number_column]):
+        raise InputError(f"None of the columns of {name} ({', '.join(names[:8])}) is in the input.")
+    return start, shared
+
+
+def _is_ours(rows: list[list[str]], input_names: Sequence[str], number_column: str) -> bool:
+    """Our own layout needs no guessing, whatever its cells look like."""
+    if len(rows) < 2 or any(len(row) != len(rows[0]) for row in rows):
+        return False
+    first, *names = rows[0]
+    numbers = (number_column.rstrip("_"), "cluster")
+    return first.rstrip("_") in numbers and bool(names) and set(names) <= set(input_names)
+
+
+def _any_table(data: bytes, name: str) -> Start:
+    options = ReadOptions(total_row=False)
+    try:
+        layout, head = sniff(head_text(io.BytesIO(data), options, name), options, name)
+    except NoRows:
+        raise InputError(f"The table of starting centers, {name}, is empty.") from None
     schema = pa.schema([(column, pa.string()) for column in layout.names])
-    table = pa.Table.from_batches(layout.batches(io.BytesIO(data), name), schema)
-    cells = cell_format(first_cells, options.decimal, (), layout.dialect.delimiter)
-    columns = {
-        _as_written(column): [_as_written(cell) for cell in table[column].to_pylist()]
-        for column in layout.names
-    }
-    table = pa.table({column: pa.array(values, pa.string()) for column, values in columns.items()})
-    start = Start(table, replace(cells, trim=options.header is None), by_position=not layout.header)
-    return start, _shared(table, input_names, number_column, name) if layout.header else []
-
-
-def _shared(
-    table: pa.Table, input_names: Sequence[str], number_column: str, name: str
-) -> list[str]:
-    shared = [
-        column for column in table.column_names if column in input_names and column != number_column
-    ]
-    if not shared:
-        raise InputError(
-            f"None of the columns of {name} ({', '.join(table.column_names[:8])}) is in the input."
-        )
-    return shared
+    cells = pa.Table.from_batches(layout.batches(io.BytesIO(data), name), schema).to_pydict()
+    table = pa.table({_as_written(n): [*map(_as_written, column)] for n, column in cells.items()})
+    spelling = cell_format(head, None, (), layout.dialect.delimiter)
+    return Start(table, spelling, by_position=not layout.header)

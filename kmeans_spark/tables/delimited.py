@@ -17,6 +17,7 @@ import pyarrow.csv
 from kmeans_spark.core.errors import InputError
 
 CHUNK_CHARACTERS = 8 << 20  # parsed at a time
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum|summe|gesamt(summe|ergebnis)?|totale|合计|合計")
 
 
 class BrokenRow(InputError):
@@ -46,6 +47,17 @@ class Dialect:
             )
         return text
 
+    def stray_quote(self, text: str) -> int | None:
+        """Where a cell opens a quote that runs past its line and does not close as a cell would."""
+        mark, quote = re.escape(self.delimiter), self.quote
+        escape = re.escape(self.escape)
+        pair = f"{quote}{quote}" + (f"|{escape}." if escape else "")
+        proper = f"{quote}(?:[^{quote}{escape}]++|{pair})*+{quote}(?= *[{mark}\r\n])"
+        on_one_line = f"{quote}(?:[^{quote}{escape}\r\n]++|{pair})*+{quote}"
+        cells = f"(?:(?:{proper}|{on_one_line}|(?!{quote}))[^{mark}\r\n]*+[{mark}\r\n])*+"
+        found = re.match(cells, text + "\n", re.DOTALL)
+        return found.end() if found and found.end() < len(text) else None
+
     def rows(self, text: str) -> Iterator[tuple[list[str], int]]:
         """Each row's trimmed cells, and the number of lines read by its end. For small texts."""
         lines = io.StringIO(self.tidy(text).replace("\0", "?"), newline="")
@@ -68,19 +80,19 @@ class Layout:
     header: tuple[str, ...]  # as it is written; empty if there is none
     header_lines: int
     multiline: bool  # a quoted cell with a line break was seen
+    total_row: bool | None = None  # whether a last row labeled "Total" is a sum; None to ask
 
-    def batches(
-        self, stream: Any, name: str, from_start: bool = True, numbered: bool = True
-    ) -> Iterator[pa.RecordBatch]:
+    def batches(self, stream: Any, name: str, from_start: bool = True) -> Iterator[pa.RecordBatch]:
         """Parse a binary stream: a file, or without `from_start` a run of whole rows from one."""
         rows = 0
         with decoded(stream, self.encoding, name) as text:
             if from_start:
                 self._pass_header(text, name)
-            while chunk := self._chunk(text):
-                for batch in self._parse(chunk, name, rows if numbered else None).to_batches():
-                    rows += batch.num_rows
-                    yield batch
+            chunk = self._chunk(text)
+            while chunk:
+                table = self._parse(self.dialect.tidy(chunk), name, rows if from_start else None)
+                rows, chunk = rows + table.num_rows, self._chunk(text)
+                yield from (table if chunk else self._without_total(table, name)).to_batches()
 
     def _pass_header(self, text: TextIO, name: str) -> None:
         for _ in range(self.skipped_lines):
@@ -89,8 +101,8 @@ class Layout:
         found = tuple(next(self.dialect.rows(lines), ([], 0))[0])
         if lines and found != self.header:
             raise InputError(
-                f"{name} starts with {', '.join(found)[:200]}, but another file has the header "
-                f"{', '.join(self.header)[:200]}. All files need the same columns, in the same order."
+                f"The header {', '.join(found)[:200]} in {name} differs from another file's, "
+                f"{', '.join(self.header)[:200]}. All files need the same columns, in one order."
             )
 
     def _chunk(self, text: TextIO) -> str:
@@ -104,11 +116,9 @@ class Layout:
 
     def _quotes(self, text: str) -> int:
         quote, escape = self.dialect.quote, self.dialect.escape
-        return (
-            text.count(quote) - (text.count(escape + quote) if escape else 0)
-            if quote in text
-            else 0
-        )
+        if quote not in text:
+            return 0
+        return text.count(quote) - (text.count(escape + quote) if escape else 0)
 
     def _parse(self, chunk: str, name: str, rows_before: int | None) -> pa.Table:
         dialect, ragged = self.dialect, []
@@ -120,7 +130,7 @@ class Layout:
             ragged.append(row)
             return "error"
 
-        data = dialect.tidy(chunk).encode() + b"\n"
+        data = chunk.encode() + b"\n"
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
@@ -139,24 +149,53 @@ class Layout:
                 ),
             )
         except pa.ArrowInvalid as error:
+            self._check_quotes(chunk, name, rows_before)
             if not ragged:
                 raise BrokenRow(f"{name} cannot be read as delimited text: {error}") from None
             row = ragged[0]
-            where = (
-                "a row"
-                if rows_before is None or not row.number
-                else f"row {rows_before + row.number}"
-            )
             raise BrokenRow(
-                f"In {name}, {where} has {row.actual_columns} cells where {row.expected_columns} are expected: "
+                f"In {name}, {_row(rows_before, row.number)} has {row.actual_columns} "
+                f"cell{'s' * (row.actual_columns != 1)} where {row.expected_columns} are expected: "
                 f'"{row.text[:200].strip()}". Correct it, or check --delimiter and --skip-rows.'
             ) from None
-        last = table.columns[-1][-1].as_py() if table.num_rows else ""
-        if last.endswith("\n") and self._quotes(chunk) % 2:
-            raise BrokenRow(
-                f'In {name}, column "{self.names[-1]}" has a quote that never closes: {last[:60]!r}.'
-            )
+        if dialect.quote in chunk and any(map(_has_line_break, table.columns)):
+            self._check_quotes(chunk, name, rows_before)
         return _without_empty_rows(table)
+
+    def _check_quotes(self, chunk: str, name: str, rows_before: int | None) -> None:
+        """A stray quote would swallow the rows up to the next one."""
+        if (at := self.dialect.stray_quote(chunk)) is None:
+            return
+        rows = [cells for cells, _ in self.dialect.rows(chunk[:at] + "?") if any(cells)]
+        column = self.names[min(len(rows[-1]), len(self.names)) - 1]
+        raise BrokenRow(
+            f'In {name}, {_row(rows_before, len(rows))} has a quote in column "{column}" that '
+            f"never closes: {chunk[at : at + 60].splitlines()[0]}. Close it or remove it."
+        ) from None
+
+    def _without_total(self, table: pa.Table, name: str) -> pa.Table:
+        """A spreadsheet's row of sums would be a far outlier. A label seen above is a category."""
+        if self.total_row is False or table.num_rows < 3:
+            return table
+        column = next(column for column in table.columns if column[-1].as_py().strip())
+        label = column[-1].as_py()
+        if not _TOTAL.fullmatch(label.strip()) or pc.index(column, label).as_py() < len(column) - 1:
+            return table
+        if self.total_row is None:
+            raise InputError(
+                f'The last row of {name} is labeled "{label}", so it may be the sum of the others. '
+                "Pass --total-row to leave it out, or --no-total-row if it is data."
+            )
+        return table.slice(0, table.num_rows - 1)
+
+
+def _row(before: int | None, number: int | None) -> str:
+    return "a row" if before is None or not number else f"row {before + number}"
+
+
+def _has_line_break(column: pa.ChunkedArray) -> bool:
+    texts = (bytes(part.buffers()[2] or b"") for part in column.chunks)
+    return any(b"\n" in text or b"\r" in text for text in texts)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
-"""Local files as a table: Parquet, JSON Lines and delimited text, alone or in partitioned folders."""
+"""Local Parquet, JSON Lines and delimited files as a table, alone or in partitioned folders."""
 
 from __future__ import annotations
 
 import glob
 import io
-import re
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,45 +15,53 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kmeans_spark.core.block import BLOCK_BYTES
-from kmeans_spark.core.errors import InputError, NoRows
+from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.cells import CellFormat, is_text
 from kmeans_spark.features.roles import Field
 from kmeans_spark.features.table import BatchTable
 from kmeans_spark.tables import json_lines
-from kmeans_spark.tables.options import ReadOptions
+from kmeans_spark.tables.options import COMPRESSED, ReadOptions
 from kmeans_spark.tables.sniffing import head_text, sniff
-from kmeans_spark.tables.spelling import Cells, cell_format, first_values, text_fields
+from kmeans_spark.tables.spelling import (
+    Cells,
+    cell_format,
+    first_values,
+    retyped,
+)
+
+Files = dict[Path, dict[str, str | None]]  # in order, each with its partition values
 
 
-def find_files(pattern: Path) -> dict[Path, dict[str, str | None]]:
-    """The data files that a file, folder or glob names, in order, each with its partition values."""
-    found: dict[Path, dict[str, str | None]] = {}
-    for match in [pattern] if pattern.exists() else map(Path, sorted(glob.glob(str(pattern)))):
-        if not match.is_dir():
-            found |= {match: {}} if match == pattern or not _hidden(match.name) else {}
-            continue
-        for file in sorted(match.rglob("*")):
-            parts = file.relative_to(match).parts
-            if file.is_file() and not any(map(_hidden, parts)):
-                pairs = (part.split("=", 1) for part in parts[:-1] if "=" in part)
-                found[file] = {
-                    unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v)
-                    for k, v in pairs
-                }
-    if not found:
-        raise (
-            NoRows(f'There are no data files in "{pattern}".')
-            if pattern.is_dir()
-            else InputError(f'The input "{pattern}" does not exist.')
-        )
-    return {file: values for file, values in found.items() if file.stat().st_size} or found
+def find_files(pattern: Path) -> Files:
+    """The data files that a file, folder or glob names. An empty folder has none."""
+    found: Files = {}
+    matches = [pattern] if pattern.exists() else [*map(Path, sorted(glob.glob(str(pattern))))]
+    if not matches:
+        raise InputError(f'The input "{pattern}" does not exist.')
+    for match in matches:
+        if match.is_dir():
+            found |= _files_in(match)
+        elif not match.is_file():
+            raise InputError(f'"{match}" is not a plain file, and the input is read twice.')
+        elif match == pattern or not _hidden(match.name):
+            found[match] = {}
+    return {file: values for file, values in found.items() if file.stat().st_size}
 
 
-def has_data(folder: Path) -> bool:
-    try:
-        return bool(find_files(folder))
-    except NoRows:
-        return False
+def _files_in(folder: Path) -> Files:
+    if (folder / "_delta_log").is_dir():  # its files include the rows that were deleted
+        raise InputError(f'"{folder}" is a Delta table. Pass --format delta.')
+    found: Files = {}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not _hidden(name)]
+        pairs = (part.split("=", 1) for part in Path(parent).relative_to(folder).parts)
+        values = {
+            unquote(pair[0]): None if pair[1] == "__HIVE_DEFAULT_PARTITION__" else unquote(pair[1])
+            for pair in pairs
+            if len(pair) == 2
+        }
+        found |= {Path(parent, name): values for name in names if not _hidden(name)}
+    return dict(sorted(found.items()))
 
 
 def _hidden(name: str) -> bool:
@@ -82,13 +90,9 @@ class FileTable(BatchTable):
     delimited = False
     head: Cells = {}  # noqa: RUF012
 
-    def __init__(self, files: dict[Path, dict[str, str | None]], schema: pa.Schema) -> None:
+    def __init__(self, files: Files, schema: pa.Schema) -> None:
         self.files, self.numbered, self._own = files, len(files) == 1, set(schema.names)
         self.file_count = len(files)
-        if len(self._own) < len(schema.names):
-            raise InputError(
-                f'"{next(iter(files))}" has two columns with the same name. Rename one.'
-            )
         keys = dict.fromkeys(
             key for values in files.values() for key in values if key not in self._own
         )
@@ -118,13 +122,20 @@ class FileTable(BatchTable):
         def search(unknown: list[str]) -> Cells:
             return first_values(unknown, self.cells, self.batches(unknown))
 
-        texts = {
-            f.name: f
-            for f in text_fields(
-                [n for n in names if n in self.head], self.head, self.cells, search
-            )
-        }
-        return [texts.get(field.name, field) for field in super().fields(names)]
+        return retyped(super().fields(names), self.head, self.cells, search)
+
+    def conformed(self, rows: Any, names: list[str]) -> pa.Table:
+        """One file's rows in the types of all. A column that the file lacks is null."""
+        columns = [rows[n] if n in rows.schema.names else pa.nulls(len(rows)) for n in names]
+        typed = [c.cast(self.schema.field(n).type) for c, n in zip(columns, names, strict=True)]
+        return pa.table(typed, names=names)
+
+
+def _merged(schemas: list[pa.Schema]) -> pa.Schema:
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"The columns of the input do not agree: {error}.") from None
 
 
 def _typed(values: list[str | None]) -> pa.Array:
@@ -139,12 +150,11 @@ def _typed(values: list[str | None]) -> pa.Array:
 class DelimitedTable(FileTable):
     delimited = True
 
-    def __init__(self, files: dict[Path, dict[str, str | None]], options: ReadOptions) -> None:
-        first = max(files, key=lambda path: path.stat().st_size)
-        with opened(first) as stream:
-            self.layout, self.head = sniff(
-                head_text(stream, options, f'"{first}"'), options, f'"{first}"'
-            )
+    def __init__(self, files: Files, options: ReadOptions) -> None:
+        largest = max(files, key=lambda path: path.stat().st_size)
+        with opened(largest) as stream:
+            name = f'"{largest}"'
+            self.layout, self.head = sniff(head_text(stream, options, name), options, name)
         self.cells = cell_format(
             self.head, options.decimal, options.na_values, self.layout.dialect.delimiter
         )
@@ -156,24 +166,23 @@ class DelimitedTable(FileTable):
 
 
 class ParquetTable(FileTable):
-    def __init__(self, files: dict[Path, dict[str, str | None]], options: ReadOptions) -> None:
+    def __init__(self, files: Files, options: ReadOptions) -> None:
         self.cells = CellFormat(na_values=options.na_values)
-        with opened(next(iter(files))) as stream:
-            super().__init__(files, pq.read_schema(stream))
+        schemas = []
+        for path in files:
+            with opened(path) as stream:
+                schemas.append(pq.read_schema(stream))
+        super().__init__(files, _merged(schemas))
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         with opened(path) as stream:
             file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-            for name in (name for name in names if name not in file.schema_arrow.names):
-                raise InputError(
-                    f'"{path}" has no column "{name}", though other files of the input do.'
-                )
             row_bytes = _unpacked_bytes(file.metadata) // max(file.metadata.num_rows, 1) + 1
+            rows = min(max(BLOCK_BYTES // 4 // row_bytes, 16), 1 << 17)
             # pyarrow reads "a.b" as field b of a, so such a name needs every column read.
             columns = None if any("." in name for name in names) else names
-            yield from file.iter_batches(
-                min(max(BLOCK_BYTES // 4 // row_bytes, 16), 1 << 17), columns=columns
-            )
+            for batch in file.iter_batches(rows, columns=columns):
+                yield from self.conformed(batch, names).to_batches()
 
 
 def _unpacked_bytes(metadata: Any) -> int:
@@ -186,19 +195,14 @@ def _unpacked_bytes(metadata: Any) -> int:
 class JsonTable(FileTable):
     """Read whole, since any line may bring a new column."""
 
-    def __init__(self, files: dict[Path, dict[str, str | None]], options: ReadOptions) -> None:
+    def __init__(self, files: Files, options: ReadOptions) -> None:
         self._tables = {}
         for path in files:
             with opened(path) as stream:
                 self._tables[path] = json_lines.read(
                     io.BytesIO(stream.read()), options.encoding, f'"{path}"'
                 )
-        try:
-            schema = pa.unify_schemas(
-                [table.schema for table in self._tables.values()], promote_options="permissive"
-            )
-        except pa.ArrowException as error:
-            raise InputError(f"The JSON files disagree on a column's type: {error}") from None
+        schema = _merged([table.schema for table in self._tables.values()])
         first = next(iter(self._tables.values()))
         self.head = json_lines.text_head(
             first, [field.name for field in schema if is_text(field.type)]
@@ -207,12 +211,7 @@ class JsonTable(FileTable):
         super().__init__(files, schema)
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
-        table = self._tables[path]
-        columns = [table[n] if n in table.schema.names else pa.nulls(len(table)) for n in names]
-        yield from pa.table(
-            [c.cast(self.schema.field(n).type) for c, n in zip(columns, names, strict=True)],
-            names=names,
-        ).to_batches()
+        yield from self.conformed(self._tables[path], names).to_batches()
 
 
 READERS = {"csv": DelimitedTable, "parquet": ParquetTable, "json": JsonTable}
@@ -226,5 +225,5 @@ def loaded_bytes(files: Sequence[Path], form: str) -> int:
             with opened(path) as stream:
                 total += 2 * _unpacked_bytes(pq.read_metadata(stream))
         else:
-            total += path.stat().st_size * (10 if re.search(r"\.(gz|bz2|zst)$", path.name) else 2)
+            total += path.stat().st_size * (10 if COMPRESSED.search(path.name) else 2)
     return total

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from kmeans_spark.tables.stores import Store
 
 SUCCESS = "_SUCCESS"
+_STARTED = "_STARTED"  # in a staging folder, to show that it has been there from the start
 
 
 @dataclass
@@ -44,19 +45,38 @@ def recover(store: Store, path: str) -> None:
         store.rename(previous, beside(path, f"previous-{uuid.uuid4().hex[:8]}"))
 
 
+def was_interrupted(store: Store, path: str) -> bool:
+    """Whether the folder may be half of a copy of ours, on a store that renames by copying."""
+    if store.is_atomic(path) or store.exists(f"{path}/{SUCCESS}"):
+        return False
+    return bool(_leftovers(store, path, "partial-") or _leftovers(store, path, "previous-"))
+
+
+def _leftovers(store: Store, path: str, kind: str) -> list[str]:
+    parent, _, prefix = beside(path, kind).rpartition("/")
+    return [
+        f"{parent}/{name}" for name in store.list(f"{parent}/") or [] if name.startswith(prefix)
+    ]
+
+
 @contextmanager
 def staged(store: Store, path: str, replace: bool) -> Iterator[Staging]:
     """Commits the staging folder if the block ends without an error."""
     staging = Staging(scratch_beside(path))
+    started = f"{staging.folder}/{_STARTED}"
     try:
+        store.write(started, b"")
         yield staging
+        if not store.exists(started):
+            raise OSError(f'Another run wrote "{path}" meanwhile, so this one is dropped.')
+        store.delete(started)
         _commit(store, staging.folder, path, replace, staging.success)
     finally:
         store.delete(staging.folder)
-    parent, _, prefix = beside(path, "partial-").rpartition("/")
-    for name in store.list(parent or "/") or []:
-        if name.startswith(prefix):  # left by a run that was killed
-            store.delete(f"{parent}/{name}")
+    for folder in _leftovers(store, path, "partial-"):  # of a run that was killed or overtaken
+        with suppress(OSError):
+            store.delete(f"{folder}/{_STARTED}")
+            _discard(store, folder, path)
 
 
 def _commit(store: Store, staging: str, path: str, replace: bool, success: bool) -> None:

@@ -46,14 +46,15 @@ def text_head(table: pa.Table, names: Sequence[str]) -> Cells:
 
 
 def _with_mixed_columns(data: bytes, name: str) -> pa.Table:
-    """Arrow refuses a column of numbers and words. It becomes text, so that the word can be named."""
+    """Arrow refuses a column of numbers and words. As text, the word can be named."""
     rows = []
     for number, line in enumerate(data.splitlines(), 1):
         try:
             rows += [dict(json.loads(line).items())] if line.strip() else []
         except (ValueError, AttributeError):
+            start = line[:80].decode(errors="replace")
             raise InputError(
-                f"Line {number} of {name} is not a JSON object: {line[:80].decode(errors='replace')}. "
+                f"Line {number} of {name} is not a JSON object: {start}. "
                 "JSON input needs one object per line."
             ) from None
     columns = {}

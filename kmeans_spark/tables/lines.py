@@ -41,9 +41,8 @@ def rejoined(batches: Batches, line_end: bytes) -> Any:
     def pieces() -> Iterator[Any]:
         for batch in batches:
             lines = batch.column(LINE).cast(pa.binary())
-            yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), line_end)[
-                0
-            ].as_buffer()
+            together = pa.ListArray.from_arrays([0, len(lines)], lines)
+            yield pc.binary_join(together, line_end)[0].as_buffer()
             yield line_end
 
     return io.BufferedReader(_Stream(pieces()), 1 << 20)
@@ -54,15 +53,14 @@ class LineDecoder:
     layout: Layout
     line_end: bytes
     partitions: tuple[str, ...]
+    name: str  # of the input, for messages
 
     def __call__(self, batches: Batches) -> Batches:
         names = [*self.layout.names, *self.partitions]
         for (_, offset), run in groupby(_cut(batches), _split_of):
             first = next(run)
             stream = rejoined(chain([first], run), self.line_end)  # noqa: B031
-            for batch in self.layout.batches(
-                stream, "the input", from_start=offset == 0, numbered=False
-            ):
+            for batch in self.layout.batches(stream, self.name, from_start=offset == 0):
                 values = [
                     pa.repeat(column[0], batch.num_rows) for column in first.columns[PARTITIONS:]
                 ]

@@ -49,6 +49,7 @@ def load_model(store: Store, path: str) -> tuple[Model, dict[str, Any]]:
         path,
         f"{path}/model",
         beside(path, "previous"),
+        f"{beside(path, 'previous')}/model",
         f"{beside(parent, 'previous')}/{name}",
     ]
     folder = next((choice for choice in choices if store.list(f"{choice}/data") is not None), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, field_validator
 
@@ -14,6 +14,13 @@ from kmeans_spark.model.settings import Checked, Names
 LOCAL_FORMATS = ("csv", "parquet", "json")
 _FORMATS = {"parquet": "parquet", "pq": "parquet", "parq": "parquet", "orc": "orc", "avro": "avro"}
 _FORMATS |= {"json": "json", "jsonl": "json", "ndjson": "json", "libsvm": "libsvm", "svm": "libsvm"}
+_STARTS = {
+    "parquet": rb"PAR1",
+    "orc": rb"ORC[\x00-\x1f]",
+    "json": rb'(\xef\xbb\xbf)?\s*\{\s*"',
+    "libsvm": rb"[-+.\d]+( +\d+:[-+.\deE]+){2,}\s*(\n|$)",
+}
+COMPRESSED = re.compile(r"\.(gz|bz2|zst)$")
 _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers")
 _DELIMITERS = {
     "tab": "\t",
@@ -35,6 +42,9 @@ class ReadOptions(Checked):
     )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark: . or ,")
     header: bool | None = Field(None, description="Whether the first row names the columns.")
+    total_row: bool | None = Field(
+        None, description='Whether a last row labeled "Total" is a sum, to be left out.'
+    )
     names: Names = Field((), description="Names for the columns.")
     na_values: Names = Field((), description="More spellings of a missing number, such as -200.")
     skip_rows: int | None = Field(None, ge=0, description="Lines to skip at the top of each file.")
@@ -48,9 +58,9 @@ class ReadOptions(Checked):
             "csv" if value.lower() in ("tsv", "txt") else _FORMATS.get(value.lower(), value.lower())
         )
 
-    @field_validator("delimiter", mode="before")
+    @field_validator("delimiter")
     @classmethod
-    def _one_character(cls, value: Any) -> Any:
+    def _one_character(cls, value: str) -> str:
         value = _DELIMITERS.get(value, value)
         if value is not None and (len(value) != 1 or not value.isascii() or value in '"\r\n'):
             raise ValueError("give one ASCII character, tab or space")
@@ -60,30 +70,23 @@ class ReadOptions(Checked):
     @classmethod
     def _known_encoding(cls, value: str) -> str:
         try:
+            "".encode(value)  # refuses codecs that are not for text
             return codecs.lookup(value).name
         except LookupError:
             raise ValueError("Python knows no such encoding") from None
 
     def format_of(self, file_name: str, first_bytes: bytes = b"") -> str:
         """The --format option, or else what the file's name or first bytes say."""
-        extension = re.sub(r"\.(gz|bz2|zst)$", "", file_name.lower()).rpartition(".")[2]
-        if self.format is None and extension in _WORKBOOKS:
+        extension = COMPRESSED.sub("", file_name.lower()).rpartition(".")[2]
+        if self.format:
+            return self.format
+        if extension in _WORKBOOKS:
             raise InputError(
                 f'"{file_name}" is a workbook. Save the sheet as CSV, and give that file.'
             )
-        if self.format is None and (
-            extension == "zip" or first_bytes.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-        ):
+        if extension == "zip" or first_bytes.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise InputError(
-                f'"{file_name}" is a workbook or a zip archive. Save the sheet as CSV, or unpack it.'
+                f'"{file_name}" is a workbook or an archive. Save the sheet as CSV, or unpack it.'
             )
-        by_content = (
-            "parquet"
-            if first_bytes.startswith(b"PAR1")
-            else "json"
-            if first_bytes.startswith(b'{"')
-            else "csv"
-        )
-        if re.match(rb"[-+.\d]+( +\d+:[-+.\deE]+){2,}\s*(\n|$)", first_bytes):
-            by_content = "libsvm"
-        return self.format or _FORMATS.get(extension, by_content)
+        by_content = (form for form, start in _STARTS.items() if re.match(start, first_bytes))
+        return _FORMATS.get(extension) or next(by_content, "csv")

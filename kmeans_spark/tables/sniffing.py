@@ -20,6 +20,7 @@ from kmeans_spark.tables.spelling import HEAD_ROWS, Cells, holds_numbers, is_num
 HEAD_CHARACTERS = 4 << 20
 SCORED_CELLS = 2000  # enough to compare delimiters by
 DELIMITERS = ",\t;| "
+NO_DELIMITER = "\x1f"  # for a single column, which nothing splits
 Row = list[str]
 
 
@@ -33,7 +34,8 @@ def head_text(stream: Any, options: ReadOptions, name: str) -> str:
     head = "".join(lines)
     if "\0" in head:
         raise InputError(
-            f"{name} is not {options.encoding} text. Name its --encoding, such as utf-16, or its --format."
+            f"{name} has NUL bytes, so it is not {options.encoding} text. "
+            "Name its --encoding, such as utf-16, or its --format."
         )
     return head
 
@@ -41,6 +43,8 @@ def head_text(stream: Any, options: ReadOptions, name: str) -> str:
 def sniff(head: str, options: ReadOptions, name: str) -> tuple[Layout, Cells]:
     """The layout, and the first cells of each column."""
     skipped = options.skip_rows or 0
+    if not skipped and re.match(r'"?sep=."?[\r\n]', head):  # a hint for Excel
+        skipped = 1
     text = "".join(re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", head)[skipped:])
     dialect = _dialect(text, options.delimiter)
     rows, starts, ends, end = [], [], [], 0
@@ -70,6 +74,7 @@ def sniff(head: str, options: ReadOptions, name: str) -> tuple[Layout, Cells]:
         tuple(first) if has_header else (),
         ends[titles] - starts[titles] if has_header else 0,
         any(stop - start > 1 for start, stop in zip(starts, ends, strict=True)),
+        options.total_row,
     )
     return layout, {column: [row[at] for row in body] for at, column in enumerate(names)}
 
@@ -94,9 +99,7 @@ def _dialect(text: str, delimiter: str | None) -> Dialect:
         if mark in text
     }
     best = max(merits, key=merits.__getitem__, default=",")
-    return variant(
-        best if merits.get(best, -math.inf) > -math.inf else "\x1f"
-    )  # one column: nothing splits it
+    return variant(best if merits.get(best, -math.inf) > -math.inf else NO_DELIMITER)
 
 
 def _proposal(text: str, delimiter: str | None) -> Dialect:
@@ -107,9 +110,10 @@ def _proposal(text: str, delimiter: str | None) -> Dialect:
         path.write_bytes(text[: 1 << 18].encode())
         given = f", delim = chr({ord(delimiter)})" if delimiter else ""
         quoted = "'" + str(path).replace("'", "''") + "'"  # a bound parameter would import pandas
+        sniffed = f"sniff_csv({quoted}, all_varchar = true, ignore_errors = true{given})"
         try:
-            query = f"SELECT Delimiter, Quote, Escape FROM sniff_csv({quoted}, all_varchar = true, ignore_errors = true{given})"
-            [(mark, quote, escape)] = database.execute(query).fetchall()
+            found = database.execute(f"SELECT Delimiter, Quote, Escape FROM {sniffed}")
+            [(mark, quote, escape)] = found.fetchall()
         except duckdb.Error:
             return Dialect()
     return Dialect(
@@ -191,7 +195,8 @@ def _has_header(first: Row, body: list[Row], missing: frozenset[str], name: str)
         return False
     cause = f'"{words[0]}" among numbers' if words else "numbers that look like column names"
     raise InputError(
-        f"The first row of {name} has {cause}, so it could be a header or data. Pass --header or --no-header."
+        f"The first row of {name} has {cause}, so it could be a header or data. "
+        "Pass --header or --no-header."
     )
 
 

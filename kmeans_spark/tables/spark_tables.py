@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
@@ -16,7 +15,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.cells import CellFormat
+from kmeans_spark.features.cells import PLAIN_NUMBER, CellFormat
 from kmeans_spark.features.reader import Column, Reader
 from kmeans_spark.features.roles import Field
 from kmeans_spark.spark.frames import FrameTable, column
@@ -25,11 +24,18 @@ from kmeans_spark.spark.shipping import our_python, shipped
 from kmeans_spark.spark.worker import Batches, Renamed, Source, decoded_for
 from kmeans_spark.tables import json_lines
 from kmeans_spark.tables.lines import LineDecoder, rejoined
-from kmeans_spark.tables.options import ReadOptions
+from kmeans_spark.tables.options import COMPRESSED, ReadOptions
 from kmeans_spark.tables.sniffing import head_text, sniff
-from kmeans_spark.tables.spelling import HEAD_ROWS, Cells, cell_format, first_values, text_fields
+from kmeans_spark.tables.spelling import (
+    HEAD_ROWS,
+    Cells,
+    cell_format,
+    first_values,
+    retyped,
+)
 
-UNSPLIT = str(1 << 40)  # a split size that no file reaches
+LONGEST_LINE = 1 << 23  # bytes of one line that the driver looks at
+FILE_FORMATS = ("text", "json", "parquet", "orc", "avro")
 
 
 class SparkTable(FrameTable):
@@ -44,15 +50,9 @@ class SparkTable(FrameTable):
             parts = self.each_partition(unknown, partial(first_values, unknown, self.cells))
             return {name: [cell for part in parts for cell in part[name]] for name in unknown}
 
-        texts = {
-            f.name: f
-            for f in text_fields(
-                [n for n in names if n in self.head], self.head, self.cells, search
-            )
-        }
-        return [texts.get(field.name, field) for field in super().fields(names)]
+        return retyped(super().fields(names), self.head, self.cells, search)
 
-    @property
+    @cached_property
     def file_count(self) -> int:
         return len(self.frame.inputFiles())
 
@@ -66,13 +66,8 @@ class SparkTable(FrameTable):
             if field.kind == "list"
         }
         frame, source = self.source(Reader(tuple(lists.get(name, Column(name)) for name in names)))
-        found = list(
-            results(
-                map_partitions(
-                    frame.coalesce(1) if whole else frame, partial(decoded_for, source, function)
-                )
-            )
-        )
+        task = partial(decoded_for, source, function)
+        found = list(results(map_partitions(frame.coalesce(1) if whole else frame, task)))
         for error in (item for item in found if isinstance(item, InputError)):
             raise error
         return found
@@ -84,47 +79,33 @@ class LinesTable(SparkTable):
     delimited = True
 
     def __init__(self, spark: Any, path: str, options: ReadOptions, unsplit: bool) -> None:
-        reader = spark.read.option("lineSep", "\n")
-        line_end, name = b"\n", f'"{path}"'
-        if re.match("utf-(16|32)", options.encoding):  # a line end is then not one byte
-            reader, line_end = spark.read.option("wholetext", True), b""
-        head = head_text(
-            _first_lines(reader.format("text").load(path), options, line_end), options, name
-        )
+        whole = bool(re.match("utf-(16|32)", options.encoding))  # a line end is then not one byte
+        line_end, where = b"" if whole else b"\n", options.where
+        text = _load(spark, "text", path, lineSep="\n", wholetext=whole)
+        if where and _resolves(spark, where, text.schema.fields[1:]):
+            text, where = text.where(where), None  # on the partitions alone: read no others
+        files = text.inputFiles()
+        name = f'"{path}"' if len(files) == 1 else f'a file of "{path}"'
+        head = head_text(_first_lines(text, options, line_end), options, name)
         layout, self.head = sniff(head, options, name)
-        self.layout = layout
         self.cells = cell_format(
             self.head, options.decimal, options.na_values, layout.dialect.delimiter
         )
-        self.may_cut_cells = not (unsplit or layout.multiline)
-        if not self.may_cut_cells:
-            for setting in ("maxPartitionBytes", "openCostInBytes"):
-                spark.conf.set(f"spark.sql.files.{setting}", UNSPLIT)
-        text = reader.format("text").load(path)
-        partitions = [name for name in text.columns[1:] if name not in layout.names]
-        where = options.where
-        if where and not re.search(r"\bvalue\b", where):
-            with suppress(
-                AnalysisException
-            ):  # a filter on the partitions alone spares reading the rest
-                text.select(*map(column, partitions), F.lit(0)).toDF(*partitions, "_").where(
-                    where
-                ).schema
-                text, where = text.where(where), None
-        self._lines = _lines(text, partitions)
-        self._decode: Any = LineDecoder(layout, line_end, tuple(partitions))
-        super().__init__(
-            self._parsed(
-                [*layout.names, *partitions], [text.schema[p].dataType for p in partitions]
-            )
-        )
+        partitions = [field for field in text.schema.fields[1:] if field.name not in layout.names]
+        added = tuple(field.name for field in partitions)
+        self.file_count, self.may_cut_cells = len(files), not (unsplit or layout.multiline)
+        self._lines = _lines(text, added) if self.may_cut_cells else _by_file(_lines(text, added))
+        self._decode = LineDecoder(layout, line_end, added, name)
+        # Rows, unlike lines, can be filtered, and spread out when one task has a whole file.
+        self._by_lines = self.may_cut_cells and not any(map(COMPRESSED.search, files))
+        super().__init__(self._parsed([*layout.names, *added], [f.dataType for f in partitions]))
         if where:
-            self.frame, self._decode = self._filtered(where), None
+            self.frame, self._by_lines = self._filtered(where), False
 
     def source(self, reader: Reader) -> tuple[Any, Source]:
-        return (
-            (self._lines, Source(self._decode, reader)) if self._decode else super().source(reader)
-        )
+        if self._by_lines:
+            return self._lines, Source(self._decode, reader)
+        return super().source(reader)
 
     def _parsed(self, names: list[str], partition_types: list[Any]) -> Any:
         types = [T.StringType()] * (len(names) - len(partition_types)) + partition_types
@@ -138,15 +119,15 @@ class LinesTable(SparkTable):
             return self._lines.mapInArrow(parse, schema).toDF(*names)
 
     def _filtered(self, where: str) -> Any:
-        """The filter sees numbers as numbers and text without its padding; the cells stay as they are."""
+        """The filter sees numbers as numbers and text unpadded; the cells stay as they are."""
         mentioned = [name for name in self.head if name.lower() in where.lower().replace("``", "`")]
         typed = {name: F.trim(column(name)) for name in mentioned}
         for name in (field.name for field in self.fields(mentioned) if field.kind == "number"):
-            digits = F.regexp_replace(typed[name], rf"[^-+\deE{self.cells.decimal}]", "")
+            text = F.translate(typed[name], "\N{MINUS SIGN}", "-")
+            digits = F.regexp_replace(text, rf"[^-+\dA-Za-z{self.cells.decimal}]", "")
             number = F.translate(digits, ",", ".")
-            typed[name] = F.when(
-                number.rlike(r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), number.cast("double")
-            )
+            known = number.rlike(f"^{PLAIN_NUMBER}$") & ~F.lower(text).isin(*self.cells.missing)
+            typed[name] = F.when(known, number.cast("double"))
         names = self.frame.columns
         kept = [column(name).alias(f"_kept_{at}") for at, name in enumerate(names)]
         seen = self.frame.select(
@@ -155,6 +136,28 @@ class LinesTable(SparkTable):
         return seen.where(where).select(
             *(F.col(f"_kept_{at}").alias(name) for at, name in enumerate(names))
         )
+
+
+def _load(spark: Any, form: str, path: str, **options: Any) -> Any:
+    """Unless told, Spark passes over subfolders that are not partitions."""
+    if form in FILE_FORMATS:
+        options["recursiveFileLookup"] = len(spark.read.text(path).columns) == 1
+    return spark.read.format(form).options(**options).load(path)
+
+
+def _resolves(spark: Any, where: str, fields: list[Any]) -> bool:
+    """Whether the filter needs only these columns."""
+    try:
+        return bool(fields and spark.createDataFrame([], T.StructType(fields)).where(where).columns)
+    except AnalysisException:
+        return False
+
+
+def _by_file(lines: Any) -> Any:
+    """Each file's lines in one task, in order. A split size would do it by changing the session."""
+    numbered = lines.withColumn("at", F.monotonically_increasing_id())
+    ordered = numbered.repartition("file").sortWithinPartitions("file", "offset", "at")
+    return ordered.withColumn("offset", F.lit(0).cast("long")).drop("at")
 
 
 def _lines(text: Any, partitions: Sequence[str] = ()) -> Any:
@@ -168,7 +171,7 @@ def _lines(text: Any, partitions: Sequence[str] = ()) -> Any:
 
 def _first_lines(text: Any, options: ReadOptions, line_end: bytes, count: int = HEAD_ROWS) -> Any:
     """The start of one file, as a binary stream."""
-    starts = _lines(text).where("offset = 0").select(F.substring("line", 1, 1 << 23), "file")
+    starts = _lines(text).where("offset = 0").select(F.substring("line", 1, LONGEST_LINE), "file")
     rows = starts.head(count + (options.skip_rows or 0))
     if not rows:
         raise NoRows
@@ -181,9 +184,9 @@ def _json_table(spark: Any, path: str, options: ReadOptions) -> SparkTable:
         raise InputError(
             "Spark reads JSON Lines only as UTF-8. Convert the file, or use --engine local."
         )
-    start = _first_lines(spark.read.text(path), options, b"\n")
+    start = _first_lines(_load(spark, "text", path), options, b"\n")
     first = json_lines.read(start, options.encoding, f'"{path}"')
-    frame = spark.read.option("mode", "FAILFAST").json(path)
+    frame = _load(spark, "json", path, mode="FAILFAST")
     order = {name: at for at, name in enumerate(first.column_names)}  # Spark sorts them by name
     table = SparkTable(
         frame.select(*map(column, sorted(frame.columns, key=lambda n: order.get(n, len(order)))))
@@ -198,7 +201,7 @@ def _json_table(spark: Any, path: str, options: ReadOptions) -> SparkTable:
 def _format(spark: Any, path: str, options: ReadOptions) -> str:
     if options.format:
         return options.format
-    text = spark.read.text(path)
+    text = _load(spark, "text", path)
     if not (files := text.inputFiles()):
         raise NoRows(f'There are no data files in "{path}".')
     name = unquote(min(files).rpartition("/")[2])
@@ -221,7 +224,7 @@ def open_on_spark(spark: Any, path: str, options: ReadOptions, unsplit: bool = F
         table = SparkTable(
             spark.table(path.removeprefix("table:"))
             if form == "table"
-            else spark.read.format(form).load(path)
+            else _load(spark, form, path, mergeSchema=form == "parquet")
         )
         table.cells = CellFormat(na_values=options.na_values)
     if form == "libsvm":  # its label is no feature

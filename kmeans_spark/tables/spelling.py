@@ -11,12 +11,15 @@ import pyarrow.compute as pc
 
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.cells import PLAIN_NUMBER, SYMBOLS, CellFormat, grouped_number
-from kmeans_spark.features.roles import Field
+from kmeans_spark.features.roles import Field, Kind
 
 HEAD_ROWS = 1000  # looked at to learn a table's layout and types
+# This many different codes among whole numbers, in this share of the cells, are no typing slips.
+FEWEST_CODES, CODE_SHARE = 10, 0.05
 Cells = Mapping[str, Sequence[str]]  # some trimmed cells of each column
 
 _SYMBOL = re.compile(rf"\s*([{SYMBOLS}])\s*")
+_CODE = re.compile(r"[A-Z].*\d|\d{4,}[A-Z]{1,2}")
 _PLAIN = {".": re.compile(PLAIN_NUMBER), ",": re.compile(PLAIN_NUMBER.replace(r"\.", ","))}
 _GROUPED = {mark: re.compile(grouped_number(mark)) for mark in ".,"}
 
@@ -31,20 +34,23 @@ def _reads_as(cell: str, decimal: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether this is a number in any spelling that we read."""
-    return (
-        bool(_PLAIN["."].fullmatch(cell))
-        or _reads_as(_bare(cell), ".")
-        or _reads_as(_bare(cell), ",")
-    )
+    return bool(_PLAIN["."].fullmatch(cell)) or any(_reads_as(_bare(cell), mark) for mark in ".,")
 
 
 def holds_numbers(cells: Iterable[str], missing: frozenset[str]) -> bool | None:
     """Whether most cells are numbers, so that the rest are mistakes. None if all are missing."""
-    counts: Counter[bool] = Counter()
-    for cell, count in Counter(cells).items():
-        if cell.lower() not in missing:
-            counts[is_number(cell)] += count
-    return counts[True] >= counts[False] if counts else None
+    counts = Counter(cells)
+    present = [cell for cell in counts if cell.lower() not in missing]
+    if not present:
+        return None
+    words = {cell for cell in present if not is_number(cell)}
+    share = sum(counts[word] for word in words) / sum(counts[cell] for cell in present)
+    are_codes = (  # such as 113803 beside PC 17599
+        share >= CODE_SHARE
+        and sum(bool(_CODE.fullmatch(word)) for word in words) >= FEWEST_CODES
+        and all(cell.isdigit() or cell in words for cell in present)
+    )
+    return share <= 0.5 and not are_codes
 
 
 def cell_format(
@@ -72,31 +78,31 @@ def _decimal_mark(cells: Mapping[str, str], delimiter: str) -> str:
     for cell, name in cells.items():
         if "," in cell or ("." in cell and delimiter == ";"):
             raise InputError(
-                f'Column "{name}" has "{cell}", which could have a decimal mark or a thousands separator. '
-                'Settle it with --decimal "." or --decimal ",".'
+                f'Column "{name}" has "{cell}", which could have a decimal mark or a thousands '
+                'separator. Settle it with --decimal "." or --decimal ",".'
             )
     return "."
 
 
-def text_fields(
-    names: Sequence[str], head: Cells, cells: CellFormat, search: Callable[[list[str]], Cells]
+def retyped(
+    fields: Sequence[Field], head: Cells, cells: CellFormat, search: Callable[[list[str]], Cells]
 ) -> list[Field]:
-    """Columns with no value in the head are judged by the first values that `search` finds."""
+    """The fields, with the text columns in `head` as what their cells show them to be.
+
+    A column with no value in the head is judged by the first values that `search` finds.
+    """
+    names = [field.name for field in fields if field.name in head]
     numeric = {name: holds_numbers(head[name], cells.missing) for name in names}
     if unknown := [name for name in names if numeric[name] is None]:
         found = search(unknown)
-        numeric |= {name: holds_numbers(found.get(name, ()), cells.missing) for name in unknown}
-    return [
-        Field(
-            name,
-            "number"
-            if numeric[name]
-            else "text"
-            if numeric[name] is False or len(set(head[name]) - {""}) > 1
-            else "empty",
-        )
-        for name in names
-    ]
+        numeric |= {name: holds_numbers(found[name], cells.missing) for name in unknown}
+
+    def kind(name: str) -> Kind:
+        if numeric[name] is None:  # "-" beside "?" may be categories
+            return "text" if len(set(head[name]) - {""}) > 1 else "empty"
+        return "number" if numeric[name] else "text"
+
+    return [Field(f.name, kind(f.name)) if f.name in head else f for f in fields]
 
 
 def first_values(

@@ -9,14 +9,8 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
-ATOMIC_SCHEMES = (
-    "file",
-    "hdfs",
-    "viewfs",
-    "webhdfs",
-    "abfs",
-    "abfss",
-)  # these rename a folder in one step
+# These rename a folder in one step.
+ATOMIC_SCHEMES = ("file", "hdfs", "viewfs", "webhdfs", "abfs", "abfss")
 
 
 class Store(Protocol):
@@ -46,7 +40,7 @@ def local_path(path: str) -> Path | None:
 
 def without_secrets(text: str) -> str:
     """Hide the password and the query string of every URI in the text, and Connect's tokens."""
-    text = re.sub(r"(://[^/\s:@]*):[^\s@]*@", r"\1:***@", text)
+    text = re.sub(r'(://[^/\s:]*):[^\s"]*@', r"\1:***@", text)
     text = re.sub(r"(://[^\s?\"]*)\?[^\s\"]*=[^\s\"]*", r"\1?***", text)
     return re.sub(r"(?i)(;[\w-]*(token|password|secret|key|auth)[\w-]*=)[^;\s\"]*", r"\1***", text)
 
@@ -153,8 +147,6 @@ def locate(path: str, spark: Any = None) -> tuple[Store, str]:
     """With a classic SparkSession, a path without a scheme is on Spark's default file system."""
     if spark is not None and not path.startswith("file:"):
         store = HadoopStore(spark)
-        path = store.resolve(path)
-        if not path.startswith("file:"):
-            return store, path
-        path = path.removeprefix("file:")
+        if local_path(path) is None or not store.resolve("/").startswith("file:"):
+            return store, store.resolve(path)
     return LocalStore(), LocalStore().resolve(path)

@@ -1,0 +1,84 @@
+"""The command's SparkSession: the one it was given, untouched, or a quiet one of its own."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from typing import Any
+
+from kmeans_spark.cli.spark_errors import SparkFailed
+from kmeans_spark.core.errors import InputError
+
+_OWN_SESSION = {
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
+}
+_OWN_MACHINE = {
+    "spark.driver.memory": "2g",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.log.level": "OFF",
+    "spark.ui.enabled": "false",
+    "spark.python.unix.domain.socket.enabled": "true",  # saves 40 ms a pass, from Spark 4.1
+}
+
+
+def is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ or "SPARK_CONNECT_MODE_ENABLED" in os.environ
+
+
+def spark_session(master: str | None, remote: str | None) -> Any:
+    from pyspark.sql import SparkSession
+
+    warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        _silence(name)
+    builder = SparkSession.builder
+    if not remote and (active := SparkSession.getActiveSession()):
+        return active
+    if not (master or remote) and (is_submitted() or "SPARK_REMOTE" in os.environ):
+        return builder.getOrCreate()
+    target = remote or master or "local[*]"
+    builder = (builder.remote if remote else builder.master)(target).appName("kmeans-spark")
+    if target.startswith("sc:"):
+        return builder.getOrCreate()
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise InputError(
+            "Spark needs Java 17 or later, and none was found. Install it, or use --engine local."
+        )
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    builder = builder.config(map=dict(_OWN_SESSION))
+    if not target.startswith("local"):  # a cluster's log may be all that says why a job waits
+        return builder.getOrCreate()
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    return _started_quietly(builder.config(map=dict(_OWN_MACHINE)))
+
+
+def _silence(name: str) -> None:
+    """From Spark 4, these loggers print each error with its stack before it is raised."""
+    import pyspark
+
+    if int(pyspark.__version__.partition(".")[0]) >= 4:
+        from pyspark.logger import PySparkLogger
+
+        PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _started_quietly(builder: Any) -> Any:
+    """The JVM inherits a file for its standard error, which is shown only if it fails to start."""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        ours = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            return builder.getOrCreate()
+        except Exception as error:
+            log.seek(0)
+            reason = str(error).split("\n\t")[0]
+            raise SparkFailed(f"Spark did not start: {reason}\n{log.read(2000)}".strip()) from None
+        finally:
+            os.dup2(ours, 2)
+            os.close(ours)
