@@ -86,7 +86,9 @@ class Predict(Job):
             raise InputError(EMPTY)
         most = options.max_skipped
         if most is None:
-            most = model.training.get("settings", {}).get("max_skipped", Settings().max_skipped)
+            most = model.training.get("settings", {}).get(
+                "max_skipped", Settings.checked({}).max_skipped
+            )
         if assessment.rows:
             usable = int(assessment.totals[0].sum())
             check_skipped(model.encoder, assessment.rows, usable, assessment.gaps, most)

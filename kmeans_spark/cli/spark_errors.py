@@ -13,7 +13,7 @@ MOST_LINES = 30  # of a failure that is not understood
 _BAD_INPUT = re.compile(
     r"\[(PATH_NOT_FOUND|MALFORMED_\w+|FAILED_READ_FILE[.\w]*|CANNOT_READ_FILE_FOOTER"
     r"|CANNOT_MERGE_\w+|DATA_SOURCE_NOT_FOUND|CAST_INVALID_INPUT|INVALID_JSON_RECORD_TYPE)\].*"
-    r"|No FileSystem for scheme.*|Class \S+FileSystem not found|Malformed records are detected.*"
+    r"|No FileSystem for scheme.*|Class \S+FileSystem not found"
     r"|Unexpected end of input stream"
 )
 
@@ -40,6 +40,11 @@ def _explained(error: Exception) -> Exception:
         return (BrokenRow if found[1] == "BrokenRow" else InputError)(found[2])
     if found := re.search(f"ImportError: ({MISSING_LIBRARY}.*)", text):
         return SparkFailed(found[1])
+    if "Malformed records are detected" in text:
+        return InputError(
+            "A line of the input is not a JSON object. JSON input needs one object per line; "
+            "--engine local names the line."
+        )
     if found := _BAD_INPUT.search(text):
         return InputError(f"Spark: {found[0]}")
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("\t")]

@@ -86,7 +86,7 @@ def _is_ours(rows: list[list[str]], input_names: Sequence[str], number_column: s
 
 
 def _any_table(data: bytes, name: str) -> Start:
-    options = ReadOptions(total_row=False)
+    options = ReadOptions.checked({"total_row": False})
     try:
         layout, head = sniff(head_text(io.BytesIO(data), options, name), options, name)
     except NoRows:
