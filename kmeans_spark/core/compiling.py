@@ -17,12 +17,13 @@ import numba
 from numba.core import caching
 
 Kernel = Callable[..., Any]
+_njit: Any = numba.njit  # its declared signature lacks the options used here
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function that Python calls."""
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled: Any = _njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # nowhere to write: compile once per process instead
         compiled._cache = _Cache(function)
     return compiled
@@ -30,12 +31,12 @@ def kernel(function: Kernel) -> Kernel:
 
 def inlined(function: Kernel) -> Kernel:
     """Compile a function that only kernels call."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def reordered(function: Kernel) -> Kernel:
     """Like `inlined`, for a sum whose terms may be added in any order, so that it vectorizes."""
-    return numba.njit(fastmath={"reassoc"}, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _njit(fastmath={"reassoc"}, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 @cache
@@ -58,7 +59,7 @@ def _cache_folder(source_folder: str) -> str | None:
     """
     own = os.path.join("kmeans-spark", _sources_digest())
     choices = [
-        (numba.config.CACHE_DIR, own),
+        (os.environ.get("NUMBA_CACHE_DIR", ""), own),
         (source_folder if os.path.isdir(source_folder) else "", "__pycache__"),
         (os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), own),
         (os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0], own),
@@ -91,7 +92,7 @@ class _Locator(caching._CacheLocator):
 
 
 class _Results(caching.CompileResultCacheImpl):
-    _locator_classes = (_Locator,)
+    _locator_classes: Any = (_Locator,)
 
 
 class _Cache(caching.FunctionCache):

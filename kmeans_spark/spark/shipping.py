@@ -20,7 +20,7 @@ SPARKS_PYTHON = "python3"  # what Spark starts when nothing names an interpreter
 _ADVICE = tuple(  # for a missing library, and for this package
     f"{MISSING_LIBRARY}: its Python cannot import {{}}. Install kmeans-spark on every node, "
     f"or ship {what} (scripts/package builds it; see docs/clusters.md)."
-    for what in ("environment.tar with --archives", "kmeans_spark.zip with --py-files")
+    for what in ("environment.tar.gz with --archives", "kmeans_spark.zip with --py-files")
 )
 
 _lock = threading.Lock()
