@@ -58,7 +58,7 @@ def cell_format(
 ) -> CellFormat:
     missing = CellFormat(na_values=na_values).missing
     columns = {name: set(cells) for name, cells in head.items() if holds_numbers(cells, missing)}
-    symbols, marked = {}, {}
+    symbols, marked = dict[str, str](), dict[str, str]()
     for name, cells in columns.items():
         unusual = [cell for cell in cells if not cell.isdigit() and is_number(cell)]
         if signs := Counter(found[1] for cell in unusual if (found := _SYMBOL.search(cell))):
