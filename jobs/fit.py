@@ -2,7 +2,7 @@
 
 import sys
 
-from kmeans_spark.cli.main import main
+from kmeans_spark.cli.main import program
 
 if __name__ == "__main__":
-    main(["fit", *sys.argv[1:]])
+    program(["fit", *sys.argv[1:]])

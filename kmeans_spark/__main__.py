@@ -1,5 +1,5 @@
 """`python -m kmeans_spark` is the `kmeans-spark` program."""
 
-from kmeans_spark.cli.main import main
+from kmeans_spark.cli.main import program
 
-main()
+program()

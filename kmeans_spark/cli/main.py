@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import inspect
 import signal
 import sys
@@ -142,3 +144,11 @@ def main(arguments: list[str] | None = None) -> None:
         _command(PredictOptions, _predict)
     )
     app(arguments, prog_name="kmeans-spark")
+
+
+def program(arguments: list[str] | None = None) -> None:
+    """`main` as a whole process. On a small file, a third of its time would go to collecting
+    garbage among the libraries' objects, while they are imported and again at exit."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    main(arguments)

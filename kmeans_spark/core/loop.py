@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kmeans_spark.core.block import Array, Centers
+from kmeans_spark.core.block import Array, Centers, frozen
 from kmeans_spark.core.passes import Passes, Problem
 
 Ending = Literal["no label changed", "tol", "cycle", "max_iter"]
@@ -74,9 +74,13 @@ def iterate(
     while True:
         spent = ending is not None or len(history) >= limits.max_iter
         centers = passes.assign(centers, measure=spent)
-        statistic, now = passes.statistic, time.perf_counter()
+        now = time.perf_counter()
         step = Step(
-            passes.cost, statistic.changed, now - began, statistic.checksum, _checksum(centers)
+            passes.cost,
+            passes.statistic.changed,
+            now - began,
+            passes.statistic.checksum,
+            _checksum(centers),
         )
         began = now
         if earlier and len(history) == len(earlier):
@@ -93,7 +97,11 @@ def iterate(
                 watch(history, centers)
         if spent or ending:
             return Run(
-                centers, passes.totals(), tuple(history), ending or "max_iter", statistic.tied
+                centers,
+                passes.totals(),
+                tuple(history),
+                ending or "max_iter",
+                passes.statistic.tied,
             )
         before, centers = centers, passes.update()
         if limits.tol and _furthest_move(problem, before, centers) <= limits.tol:
@@ -109,7 +117,7 @@ def _same(step: Step, last: Step) -> bool:
 
 
 def _checksum(centers: Centers) -> int:
-    data = centers.tobytes()
+    data = frozen(centers).data
     return zlib.crc32(data) << 32 | zlib.adler32(data)
 
 

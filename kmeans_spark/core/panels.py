@@ -16,6 +16,7 @@ from kmeans_spark.core.metric import Metric, category_cost
 MOST_GROUPS = 32  # beyond this, reading a row's bounds costs more than they save
 GROUP_WORK = 48  # panels x columns (plus 6 a panel) that outweigh the overhead of a group
 FREE_BOUND_BYTES = 128 << 20  # bounds may take this much, or half the data's size if that is more
+FRAME_CENTERS = 256  # enough to find the middle and the spread of the centers
 FAR = 1e30  # centers are clipped here, so that a difference can overflow but never be NaN
 ROUNDING = 2.0**-21  # eight float32 roundings: a safe relative error for any one step
 
@@ -51,9 +52,12 @@ class Layout:
         panels = -(-k // LANES)
         numbers = centers[:, :width]
         # Medians, so that one far center does not blunt the screen for all the others.
-        origin = np.partition(numbers, k // 2, axis=0)[k // 2].copy()
-        sizes = np.sort(np.abs(numbers - origin).max(axis=1, initial=0.0))
-        typical = max(sizes[k // 2] or sizes[-1], metric.gamma**0.5 if metric.categorical else 0)
+        some = numbers[:: k // FRAME_CENTERS + 1]
+        origin = np.partition(some, len(some) // 2, axis=0)[len(some) // 2].copy()
+        sizes = np.sort(np.abs(some - origin).max(axis=1, initial=0.0))
+        typical = max(
+            sizes[len(some) // 2] or sizes[-1], metric.gamma**0.5 if metric.categorical else 0
+        )
         edges = np.arange(groups + 1) * panels // groups
         center_in = np.full(panels * LANES, -1, np.int32)
         center_in[:k] = _neighbors_together(numbers, np.arange(k), edges * LANES)
@@ -105,9 +109,11 @@ def _neighbors_together(numbers: Array, members: Array, edges: Array) -> Array:
     """Order the centers by cutting them again and again across their longest direction."""
     if len(edges) <= 2 or not numbers.shape[1]:
         return members
-    points = numbers[members] - numbers[members].mean(axis=0)
-    direction = points[np.argmax(np.abs(points).sum(axis=1))]
-    members = members[np.argsort((points * direction).sum(axis=1), kind="stable")]
+    points = numbers[members]
+    points -= points.mean(axis=0)
+    direction = points[np.argmax(np.einsum("ij,ij->i", points, points))]
+    members = members[np.argsort(np.einsum("ij,j->i", points, direction), kind="stable")]
+    del points
     half = len(edges) // 2
     cut = edges[half] - edges[0]
     return np.concatenate(

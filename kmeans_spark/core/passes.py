@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block, Centers
+from kmeans_spark.core.block import Array, Block, Centers, frozen
+from kmeans_spark.core.compiling import kernel
 from kmeans_spark.core.engine import Engine, Shard
 from kmeans_spark.core.objectives import Objective, Statistic
 from kmeans_spark.core.panels import Layout, group_count
@@ -115,7 +116,8 @@ class Passes:
         self._previous = centers
         self._count += 1
         nbytes = 2 * centers.nbytes + 16 * len(centers) * len(objective.metric.scores)
-        self.statistic = self.problem.engine.run(
+        vars(self).pop("statistic", None)  # it can be large, so do not hold two
+        self.statistic: Statistic = self.problem.engine.run(
             partial(_summarize, self._run, self._screen, self._windows, measure),
             f"assign rows to {len(centers)} centers, pass {self._count}",
             nbytes + (self._windows.nbytes if self._windows else 0),
@@ -131,9 +133,8 @@ class Passes:
         totals, tally = self.statistic.totals, self.statistic.tally
         if totals is not None and not self.objective.sums_give_cost:
             return float(totals[2].sum())
-        offsets = centers - self._layout.origin
-        gaps = tally.means - centers
-        varying = -tally.weights() * (offsets * (offsets + 2 * gaps)).sum(axis=1)
+        varying = tally.weights()
+        _vary(frozen(centers), tally.means, self._layout.origin, varying)
         if totals is not None:
             self._anchor = float(totals[2].sum()), varying
         assert self._anchor is not None
@@ -149,6 +150,17 @@ class Passes:
         return self.problem.engine.run(
             task, f"look again at the rows of pass {self._count}", nbytes
         )
+
+
+@kernel
+def _vary(centers: Array, means: Array, origin: Array, weights: Array) -> None:
+    """Multiply each weight by |c - m|^2 - |m - o|^2."""
+    for cluster in range(len(centers)):
+        total = 0.0
+        for column in range(len(origin)):
+            offset = centers[cluster, column] - origin[column]
+            total += offset * (offset + 2 * (means[cluster, column] - centers[cluster, column]))
+        weights[cluster] *= -total
 
 
 def checksum(shard: Shard) -> Sums:

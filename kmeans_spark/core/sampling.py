@@ -26,6 +26,7 @@ BUCKETS = (
 )  # per table of the count-min sketch; it finds rows above 1 in 16,000 of the weight
 TABLES = 3
 CROWDED = 4  # a bucket of this many times the mean weight holds a row with many copies
+PART_BYTES = 128 << 20  # larger parts leave threads idle
 PART_CELLS = 1 << 20  # row x center x column steps that make a second thread worth its hand-over
 
 
@@ -45,7 +46,9 @@ def in_process(whole: Problem, block: Block, k: int) -> Problem:
     """The same objective on rows that the driver holds. The split ignores the number of threads."""
     width = block.numbers.shape[1] + block.codes.shape[1]
     parts = 2 if len(block) * k * (width + 16) > 32 * PART_CELLS else 1
-    parts *= 1 + block.nbytes // (64 << 20)
+    # Each part keeps its own sums and centers, which must not outweigh the rows many times over.
+    affordable = max(block.nbytes, PART_BYTES) // (24 * k * max(width, 1))
+    parts = max(min(parts * (1 + block.nbytes // PART_BYTES), affordable), 1)
     return Problem(LocalEngine(block.split(parts)), whole.objective, len(block), block.nbytes)
 
 

@@ -88,7 +88,8 @@ class SparkEngine:
         if self._once or not (large or small):
             return outcome
         cores = cluster.cores(self.spark)
-        if large and outcome.largest > UNEVEN * outcome.nbytes / cores:
+        uneven = large and outcome.largest > UNEVEN * outcome.nbytes / cores
+        if uneven and not self.source.in_order:
             tasks = min(cores, outcome.nbytes // SMALL_BYTES + 1)
             self._load(self._frame.repartition(tasks), tasks)
         elif small and outcome.tasks > UNEVEN * cores:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import gc
+import os
 import shutil
+import socket
+import stat
 import sys
 import zipimport
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +44,7 @@ class Renamed:
 class Source:
     decode: Decode
     reader: Reader
+    in_order: bool = False  # the rows are lines of files, and mean nothing once shuffled
 
     def blocks(self, batches: Batches) -> Iterator[RawBlock]:
         return (self.reader.read(run) for run, _ in gathered(self.decode(batches)))
@@ -180,9 +186,24 @@ def rest() -> None:
     if len(gc.get_objects()) > MANY_OBJECTS:
         gc.collect()
         gc.freeze()
+    _send_at_once()
     for path, importer in list(sys.path_importer_cache.items()):
         if isinstance(importer, zipimport.zipimporter):
             del sys.path_importer_cache[path]
+
+
+@cache
+def _send_at_once() -> None:
+    """The worker ends a task with several small writes to its JVM. Nagle's algorithm holds the last
+    back for 40 ms, which is longer than a late pass takes."""
+    if socket.getdefaulttimeout() is not None:  # wrapping a socket would then make it non-blocking
+        return
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                    with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as twin:
+                        twin.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def decoded_for(

@@ -104,7 +104,7 @@ class LinesTable(SparkTable):
 
     def source(self, reader: Reader) -> tuple[Any, Source]:
         if self._by_lines:
-            return self._lines, Source(self._decode, reader)
+            return self._lines, Source(self._decode, reader, in_order=True)
         return super().source(reader)
 
     def _parsed(self, names: list[str], partition_types: list[Any]) -> Any:
