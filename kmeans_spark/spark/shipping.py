@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kmeans_spark.spark.worker import rest
+from kmeans_spark.spark.worker import hurry, rest
 
 Share = Callable[[Any], Any]  # from a value to a broadcast of it
 MISSING_LIBRARY = "kmeans-spark cannot run on an executor"
@@ -29,7 +29,7 @@ _borrowers: list[Any] = []  # a SparkContext for each `our_python` block that is
 
 def shipped(function: Callable[..., Any], share: Share | None = None) -> Callable[..., Any]:
     """Wrap a function in a closure that needs only the standard library until it is called."""
-    content = function, rest
+    content = hurry, function, rest
     large = share is not None and _pickled_bytes(content) > BROADCAST_BYTES
     parcel: Any = share(content) if share and large else pickle.dumps(content, protocol=5)
     opened: list[Any] = []
@@ -39,11 +39,13 @@ def shipped(function: Callable[..., Any], share: Share | None = None) -> Callabl
         try:
             if not opened:
                 opened.extend(parcel.value if large else pickle.loads(parcel))
-            result = opened[0](*arguments)  # some libraries are imported only when needed
+            before, work, after = opened
+            before()
+            result = work(*arguments)  # some libraries are imported only when needed
         except ModuleNotFoundError as error:
             ours = (error.name or "").startswith("kmeans_spark")
             raise ImportError(advice[ours].format(error.name)) from None
-        opened[1]()
+        after()
         return result
 
     return call

@@ -12,7 +12,6 @@ import zipimport
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -186,24 +185,23 @@ def rest() -> None:
     if len(gc.get_objects()) > MANY_OBJECTS:
         gc.collect()
         gc.freeze()
-    _send_at_once()
     for path, importer in list(sys.path_importer_cache.items()):
         if isinstance(importer, zipimport.zipimporter):
             del sys.path_importer_cache[path]
 
 
-@cache
-def _send_at_once() -> None:
-    """The worker ends a task with several small writes to its JVM. Nagle's algorithm holds the last
-    back for 40 ms, which is longer than a late pass takes."""
+def hurry() -> None:
+    """The worker and its JVM start and end a task with several small writes. TCP holds the last of
+    each back for 40 ms, longer than a late pass takes, unless told to send and acknowledge at once."""
+    options = [socket.TCP_NODELAY, *([socket.TCP_QUICKACK] if sys.platform == "linux" else [])]
     if socket.getdefaulttimeout() is not None:  # wrapping a socket would then make it non-blocking
         return
-    with suppress(OSError):
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with suppress(OSError):
-                if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                    with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as twin:
-                        twin.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as twin:
+                    for option in options:
+                        twin.setsockopt(socket.IPPROTO_TCP, option, 1)
 
 
 def decoded_for(
