@@ -20,9 +20,10 @@ from kmeans_spark.core.scores import Silhouette, calinski_harabasz, silhouette_r
 from kmeans_spark.core.search import Search
 from kmeans_spark.core.seeding import plus_plus, random_rows
 
-ROWS_PER_CENTER = 200  # sampled: enough to place a center within a tenth of its cluster's spread
+# Rows per center, and the bytes that they may take; the larger sample counts. 200 place a center
+# within a tenth of its cluster's spread, and under 32 the search cannot tell clusters from chance.
+SAMPLE_SIZES = (200, 32 << 20), (32, 128 << 20)
 FEWEST_SAMPLED = 30_000  # tables up to this size are their own sample
-SAMPLE_BYTES = 32 << 20  # the sample's bound, unless that leaves under three rows per center
 SWEEP_EFFORT = 0.25  # of a full search, for each candidate k
 
 Seeding = Callable[[Block, Objective, int, np.random.Generator], Centers]
@@ -101,8 +102,13 @@ class Fitting:
     @cached_property
     def sample(self) -> Sample:
         problem, k = self.problem, self.plan.ks[-1]
-        affordable = SAMPLE_BYTES * problem.rows // max(problem.nbytes, 1)
-        size = max(min(max(ROWS_PER_CENTER * k, FEWEST_SAMPLED), affordable), 3 * k)
+        size = max(
+            min(
+                max(per_center * k, FEWEST_SAMPLED), nbytes * problem.rows // max(problem.nbytes, 1)
+            )
+            for per_center, nbytes in SAMPLE_SIZES
+        )
+        size = max(size, 3 * k)
         self.observer.stage("Looking for good starting centers")
         return draw_sample(problem, size, self.plan.seed, min(k, 256))
 

@@ -203,6 +203,22 @@ def prefetch(builder: Any, array: Any, position: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
 
+@_operation(types.void)
+def count_in_bin(builder: Any, bins: Any, position: Any, weight: Any, value: Any) -> None:
+    """Update four float64 at once: a weight, a count, the least value and the greatest."""
+    four = ir.VectorType(ir.DoubleType(), 4)
+    address = builder.bitcast(builder.gep(bins, [position]), four.as_pointer())
+    old, new = builder.load(address, align=8), four([0.0, 1.0, 0.0, 0.0])
+    for lane, item in ((0, weight), (2, value), (3, value)):
+        new = builder.insert_element(new, item, _I32(lane))
+    low, high = (builder.select(builder.fcmp_ordered(order, new, old), new, old) for order in "<>")
+    lanes = ir.VectorType(_I32, 4)
+    ends = builder.shuffle_vector(low, high, lanes([0, 1, 2, 7]))
+    builder.store(
+        builder.shuffle_vector(builder.fadd(old, new), ends, lanes([0, 1, 6, 7])), address, align=8
+    )
+
+
 @_operation(types.float64)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c with a single rounding, for float64."""

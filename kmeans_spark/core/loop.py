@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kmeans_spark.core.block import Array, Centers, frozen
+from kmeans_spark.core.block import Array, Block, Centers
 from kmeans_spark.core.passes import Passes, Problem
 
 Ending = Literal["no label changed", "tol", "cycle", "max_iter"]
@@ -117,8 +116,7 @@ def _same(step: Step, last: Step) -> bool:
 
 
 def _checksum(centers: Centers) -> int:
-    data = frozen(centers).data
-    return zlib.crc32(data) << 32 | zlib.adler32(data)
+    return int(Block.of(centers.reshape(1, -1)).hashes()[0])
 
 
 def _furthest_move(problem: Problem, before: Centers, after: Centers) -> float:

@@ -110,9 +110,12 @@ class Passes:
 
     def _assign(self, centers: Centers, measure: bool) -> None:
         objective = self.objective
+        # A pass that is asked to measure is a run's last, so no update follows it.
+        self._windows = (
+            None if measure else objective.windows(centers, self._previous, self.problem.rows)
+        )
         measure = measure or self._anchor is None or not objective.sums_give_cost
         self._screen = Screen(objective.metric, centers, self._layout)
-        self._windows = objective.windows(centers, self._previous, self.problem.rows)
         self._previous = centers
         self._count += 1
         nbytes = 2 * centers.nbytes + 16 * len(centers) * len(objective.metric.scores)

@@ -15,6 +15,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block, frozen, weight_of
 from kmeans_spark.core.compiling import kernel
+from kmeans_spark.core.lanes import count_in_bin
 
 SKETCH_BINS = 1 << 19  # 16 MB in all, unless there are so many windows that each gets the fewest
 FEWEST_BINS, MOST_BINS = 4, 64  # more than this and a sketch falls out of the processor's cache
@@ -83,8 +84,8 @@ class Windows:
 def quantiles(windows: Windows, sketch: Sketch, rescan: Rescan, share: float = 0.5) -> Array:
     """Shape (k, d); NaN where there is no value. On an even split, the mean of both sides."""
     found = np.full(windows.low.shape, np.nan)
-    # Sorting a value costs about as much as sketching 256.
-    few = min(max(sketch.bins[..., COUNT].sum() // 256, 2048), MOST_FETCHED)
+    # Sorting a value costs about as much as sketching 64.
+    few = min(max(sketch.bins[..., COUNT].sum() // 64, 2048), MOST_FETCHED)
     while True:
         low, high, wanted = windows.low.copy(), windows.high.copy(), np.empty((*found.shape, 2))
         holding = _narrow(frozen(sketch.bins), share, low, high, wanted, found)
@@ -94,7 +95,9 @@ def quantiles(windows: Windows, sketch: Sketch, rescan: Rescan, share: float = 0
         sketch = rescan(windows.sketch, windows.nbytes)
     if holding:
         values = rescan(windows.fetch, 0).values
-        values = values[np.lexsort((values[:, 1], values[:, 0]))]
+        order = np.argsort(values[:, 1])
+        window = values[order, 0].astype(np.min_scalar_type(found.size))  # small ones sort fastest
+        values = values[order[np.argsort(window, kind="stable")]]
         _pick(values, wanted.reshape(-1, 2), found.reshape(-1))
     return found
 
@@ -121,13 +124,12 @@ def _sketch(
             place = place if place < last else last
             place = place if value >= low[label, column] else 0.0
             places[column] = np.int32(last + 1 if value > high[label, column] else place)
+        first = np.int64(label) * len(places) * (last + 2)
         for column in range(len(places)):
-            value, cell = np.float64(numbers[row, column]), bins[label, column, places[column]]
-            if np.isfinite(value):
-                cell[WEIGHT] += weight
-                cell[COUNT] += 1
-                cell[LEAST] = min(cell[LEAST], value)
-                cell[GREATEST] = max(cell[GREATEST], value)
+            value = np.float64(numbers[row, column])
+            if abs(value) < np.inf:
+                at = first + column * (last + 2) + np.int64(places[column])
+                count_in_bin(bins, 4 * at, weight, value)
 
 
 @kernel

@@ -60,13 +60,17 @@ class Screen:
     def panels(self) -> Panels:
         return self.layout.arrange(self.metric, self.centers)
 
+    @cached_property
+    def _for_sparse(self) -> tuple[Array, Array, Array]:
+        return sparse.arrange(self.centers)
+
     def labels(self, block: Block) -> Array:
         return self.revisit(block, self._new_bounds(len(block), 0), fresh=True)[1]
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Each row's nearest center, and roughly its length to the second nearest."""
         if block.sparse:
-            return sparse.nearest(block.numbers, self.centers)[:2]
+            return sparse.nearest(block.numbers, self._for_sparse)[:2]
         bounds = self._new_bounds(len(block), len(block))
         labels = self.revisit(block, bounds, fresh=True)[1]
         return labels, bounds.lower.min(axis=0) / np.float64(self.layout.scale)
@@ -84,7 +88,7 @@ class Screen:
         """
         rows = np.arange(len(block), dtype=np.int32) if fresh else bounds.doubtful()
         if block.sparse:
-            labels, _, tied = sparse.nearest(block.numbers, self.centers)
+            labels, _, tied = sparse.nearest(block.numbers, self._for_sparse)
             return rows, labels, tied
         width, groups = block.numbers.shape[1], self.layout.groups
         size = min(max(TILE_CELLS // (width + 1), 4 * ROWS), TILE_ROWS)

@@ -20,12 +20,15 @@ ROUGH = Limits(max_iter=15, min_gain=1e-3)  # enough to see which centers are ne
 SETTLED = Limits(max_iter=40, min_gain=1e-4)  # enough to compare two results
 FINAL = Limits(max_iter=100)
 WORTHWHILE = 1e-4  # a smaller gain is kept, but counts as a miss
+STEP = 0.01  # of the way from a center to the drawn row
+OUTLYING = 10  # a row of this many times its cluster's mean cost gets the center itself
 BLUR = 0.35  # of a cluster's cost or usefulness, when ranking
 FEW_ROWS = 200  # per cluster; with more, no single row is worth moving
 SINGLE_ROW_EFFORT = 1e8  # the most to spend on trying
 # Bounds one search, in row x center x column steps summed over its breaths: a second or two.
 EFFORT = 8e9
-FEWEST_BREATHS, MOST_BREATHS = 3, 60  # per unit of the objective's patience
+USUAL_BREATHS, GREATEST_EFFORT = 8, 2e11  # many centers need this many, and get more time
+FEWEST_BREATHS, MOST_BREATHS = 3, 60  # the most is per unit of the objective's patience
 RESTART_EFFORT = 2e7  # a breath this cheap leaves time to start again, once per extra patience
 
 
@@ -53,7 +56,8 @@ class Search:
         best = iterate(self.problem, centers, SETTLED)
         k, patience = len(best.centers), self.objective.patience
         depth = min(max(k // 8, 6), k // 2 + 1, len(self.block) - k) if k > 1 else 0
-        breaths = int(np.clip(effort * EFFORT / self.work, FEWEST_BREATHS, MOST_BREATHS * patience))
+        affordable = max(EFFORT / self.work, min(USUAL_BREATHS, GREATEST_EFFORT / self.work))
+        breaths = int(np.clip(effort * affordable, FEWEST_BREATHS, MOST_BREATHS * patience))
         current, misses = best, 0
         for _ in range(breaths):
             if not depth or not best.cost:
@@ -73,7 +77,7 @@ class Search:
         return self._move_single_rows(best) if small and self.objective.variance_based else best
 
     def breathe_in(self, run: Run, count: int) -> Centers:
-        """Add a row from each of the costliest clusters, drawn by its cost."""
+        """Add a center to each of the costliest clusters, at or towards a row drawn by its cost."""
         labels = Screen.of(self.objective.metric, run.centers).labels(self.block)
         costs = self.objective.metric.costs(self.block, run.centers, labels) * self.block.weights
         ranking = np.argsort(-run.totals[2] * self._noise(len(run.centers)))
@@ -81,7 +85,16 @@ class Search:
         for cluster in ranking[:count]:
             members = np.flatnonzero(labels == cluster)
             rows.extend(members[by_weight(costs[members], 1, self.rng)])
-        return np.concatenate([run.centers, self.block.take(np.array(rows, np.intp)).as_centers()])
+        chosen = np.array(rows, np.intp)
+        added, own = self.block.take(chosen).as_centers(), labels[chosen]
+        if not self.objective.metric.categorical:
+            # In many columns a row draws only itself, while a step towards it halves the cluster.
+            far = (
+                costs[chosen] * run.totals[1, own]
+                > OUTLYING * run.totals[2, own] * self.block.weights[chosen]
+            )
+            added[~far] = (run.centers[own] + STEP * (added - run.centers[own]))[~far]
+        return np.concatenate([run.centers, added])
 
     def breathe_out(self, centers: Centers, k: int) -> Centers:
         """Keep k centers. A removed center's nearest neighbor stays, as it takes over its rows."""

@@ -4,15 +4,26 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Centers, Matrix, csr_parts, frozen
 from kmeans_spark.core.compiling import inlined, kernel
+from kmeans_spark.core.lanes import prefetch
 
 # |x|^2 - 2 x.c + |c|^2 loses digits when the cost is far below the norms. Under this share of
 # them, the cost is computed again by direct differences, which keeps ten digits or more.
 CANCELLED = 1e-5
-TABLE_CELLS = 1 << 20  # costs held at once while looking for the nearest centers
+TRANSPOSED = 2048  # columns at a time, which stay in the cache
+AHEAD = 24  # stored values between asking memory for a column and needing it
+TABLE_CELLS = 1 << 16  # costs held at once while looking for the nearest centers
 
 
 def _norms(centers: Centers) -> Array:
     return np.einsum("ij,ij->i", centers, centers)
+
+
+def arrange(centers: Centers) -> tuple[Array, Array, Array]:
+    """The centers by row and by column, and their squared norms."""
+    by_column = np.empty(centers.shape[::-1])
+    for start in range(0, len(by_column), TRANSPOSED):
+        by_column[start : start + TRANSPOSED] = centers[:, start : start + TRANSPOSED].T
+    return frozen(centers), frozen(by_column), _norms(centers)
 
 
 def costs(numbers: Matrix, centers: Centers, labels: Array) -> Array:
@@ -23,7 +34,7 @@ def costs(numbers: Matrix, centers: Centers, labels: Array) -> Array:
 
 def table(numbers: Matrix, centers: Centers) -> Array:
     out = np.empty((numbers.shape[0], len(centers)))
-    _table(csr_parts(numbers), 0, frozen(centers), frozen(centers.T), _norms(centers), out)
+    _table(csr_parts(numbers), 0, *arrange(centers), out)
     return out
 
 
@@ -33,15 +44,15 @@ def pairs(numbers: Matrix) -> Array:
     return np.maximum(norms[:, None] + norms - 2 * products, 0)
 
 
-def nearest(numbers: Matrix, centers: Centers) -> tuple[Array, Array, int]:
+def nearest(numbers: Matrix, arranged: tuple[Array, Array, Array]) -> tuple[Array, Array, int]:
     """Each row's nearest center, its distance to the second nearest, and how many rows are tied."""
     rows = numbers.shape[0]
     labels, second = np.empty(rows, np.int32), np.empty(rows)
-    parts, by_column, norms = csr_parts(numbers), frozen(centers.T), _norms(centers)
+    parts, (centers, by_column, norms) = csr_parts(numbers), arranged
     step, tied = max(1, TABLE_CELLS // len(centers)), 0
     for start in range(0, rows, step):
         out = np.empty((min(step, rows - start), len(centers)))
-        _table(parts, start, frozen(centers), by_column, norms, out)
+        _table(parts, start, centers, by_column, norms, out)
         tied += _two_least(out, labels[start:], second[start:])
     return labels, np.sqrt(second), tied
 
@@ -83,7 +94,10 @@ def _table(
         for center in range(len(products)):
             products[center] = 0.0
         for at in range(starts[row], starts[row + 1]):
-            value, across = values[at], by_column[columns[at]]
+            soon = columns[min(at + AHEAD, len(columns) - 1)] * len(products)
+            for line in range(0, min(len(products) + 7, 64), 8):
+                prefetch(by_column, soon + line)
+            value, across = values[at], by_column[np.uint32(columns[at])]
             own += value * value
             for center in range(len(products)):
                 products[center] += value * across[center]

@@ -191,8 +191,8 @@ def rest() -> None:
 
 
 def hurry() -> None:
-    """The worker and its JVM start and end a task with several small writes. TCP holds the last of
-    each back for 40 ms, longer than a late pass takes, unless told to send and acknowledge at once."""
+    """The worker and its JVM start and end a task with several small writes. TCP holds the last
+    back for 40 ms, longer than a late pass takes, unless told to send and acknowledge at once."""
     options = [socket.TCP_NODELAY, *([socket.TCP_QUICKACK] if sys.platform == "linux" else [])]
     if socket.getdefaulttimeout() is not None:  # wrapping a socket would then make it non-blocking
         return

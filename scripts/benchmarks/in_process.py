@@ -257,6 +257,7 @@ def family(bench):
         ).process()
 
     fit = partial(ours.KMedians(32, init=rows[:32], max_iter=10).fit, rows)
+    fit()
     bench.compare(
         "k-medians, 200,000 x 16, per iteration",
         fit,

@@ -28,4 +28,4 @@ def test_medians_are_exact_and_the_driver_gets_little(column, count):
 
     windows = Windows.around(np.zeros((1, 1)), 0.0, count)
     assert quantiles(windows, rescan(windows.sketch, 0), rescan)[0, 0] == np.median(values)
-    assert max(received) <= 50_000
+    assert max(received) <= 160_000  # against 3.2 MB of values
