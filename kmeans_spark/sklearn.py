@@ -17,16 +17,15 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from kmeans_spark.core.block import Array, dense, is_sparse
+from kmeans_spark.core.block import Array
 from kmeans_spark.core.engine import LocalEngine, in_threads
 from kmeans_spark.core.errors import InputError, in_terms_of, options_named
 from kmeans_spark.core.fitting import SEEDINGS
-from kmeans_spark.core.objectives import OBJECTIVES
-from kmeans_spark.features.reader import checked_weights
-from kmeans_spark.features.table import NARROW, WEIGHT, ArrayTable, ArrowTable, frame_as_table
+from kmeans_spark.core.objectives import OBJECTIVES, Objective
+from kmeans_spark.features.table import WEIGHT, ArrayTable, ArrowTable
 from kmeans_spark.model import storage
 from kmeans_spark.model.model import Assigned, Model
 from kmeans_spark.model.settings import Settings
@@ -34,6 +33,7 @@ from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import fit_warnings
 from kmeans_spark.model.training import train
 from kmeans_spark.report.showing import Showable
+from kmeans_spark.tables.arrays import FEATURES, as_table
 from kmeans_spark.tables.models import load_model, save_model
 from kmeans_spark.tables.stores import locate
 
@@ -41,7 +41,6 @@ __all__ = ["BisectingKMeans", "KMeans", "KMedians", "KModes", "KPrototypes"]
 
 _AS_SETTINGS = ("max_iter", "tol", "scale", "distance", "gamma", "levels", "missing")
 _OPTION_NAMES = {"k": "n_clusters", "seed": "random_state"}
-_FEATURES = "features"  # the column that an array becomes, named as Spark names it
 
 
 class _Clusterer(
@@ -56,12 +55,10 @@ class _Clusterer(
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         with options_named(_OPTION_NAMES):
-            table = self._table(X, sample_weight, None)
-            if table.rows < self.n_clusters:
-                raise InputError(
-                    f"n_samples={table.rows} should be >= n_clusters={self.n_clusters}."
-                )
+            table = as_table(self, self._kind, X, sample_weight, None)
             settings, best = self._settings(table, sample_weight is not None), None
+            if isinstance(settings.k, int) and table.rows < settings.k:
+                raise InputError(f"n_samples={table.rows} should be >= n_clusters={settings.k}.")
             for start in self._starts(X, settings):
                 with train(table, settings, start, scored=False) as trained:
                     if best is None or trained.fitted.run.beats(best.fitted.run):
@@ -130,20 +127,24 @@ class _Clusterer(
         estimator._adopt(model, None)
         estimator.n_features_in_ = model.centers.shape[1]
         if len(encoder.names) == estimator.n_features_in_ and encoder.names[0] not in (
-            _FEATURES,
+            FEATURES,
             "x0",
         ):
             estimator.feature_names_in_ = np.array(encoder.names, object)
         return estimator
 
     def __sklearn_tags__(self) -> Any:
-        tags, kind = super().__sklearn_tags__(), OBJECTIVES[self._algorithm, "euclidean"]
+        tags, kind = super().__sklearn_tags__(), self._kind
         tags.input_tags.sparse = not kind.takes_categories
         tags.input_tags.string = kind.takes_categories
         tags.input_tags.allow_nan = (
             not kind.takes_numbers or getattr(self, "missing", "error") != "error"
         )
         return tags
+
+    @property
+    def _kind(self) -> type[Objective]:
+        return OBJECTIVES[self._algorithm, "euclidean"]
 
     def _adopt(self, model: Model, types: pa.Schema | None) -> None:
         self._model, self._n_features_out = model, model.k
@@ -200,69 +201,12 @@ class _Clusterer(
             for centers in given
         ]
 
-    def _table(self, X: Any, weights: Any, model: Model | None) -> ArrayTable | ArrowTable:
-        """X as a table: checked against the model, or without one setting the features."""
-        kind, fitting = OBJECTIVES[self._algorithm, "euclidean"], model is None
-        names = list(X.columns) if hasattr(X, "iloc") and X.ndim == 2 else []
-        if model is not None and set(model.encoder.names) <= set(names):
-            frame = X[list(model.encoder.names)]
-        elif kind.takes_categories or (
-            fitting and names and all(isinstance(name, str) for name in names)
-        ):
-            frame = (
-                X
-                if names
-                else check_array(
-                    np.array(X, object) if isinstance(X, list) else X,
-                    dtype=None,
-                    ensure_all_finite=False,
-                )
-            )
-            validate_data(self, frame, reset=fitting, skip_check_array=True)
-        else:
-            matrix = validate_data(
-                self,
-                X,
-                reset=fitting,
-                accept_sparse="csr",
-                dtype=[np.float64, np.float32],
-                order="C",
-                ensure_all_finite=False,
-            )
-            if is_sparse(matrix):
-                matrix = self._from_sparse(
-                    matrix, kind.takes_sparse and (model is None or model.takes_sparse)
-                )
-            return ArrayTable(_FEATURES, matrix, _weights(weights, matrix.shape[0]))
-        table = frame_as_table(frame, model.encoder.names if model else None)
-        return ArrowTable(
-            table
-            if weights is None
-            else table.append_column(WEIGHT, pa.array(_weights(weights, len(table))))
-        )
-
-    def _from_sparse(self, matrix: Any, can_stay: bool) -> Any:
-        import scipy.sparse
-
-        if matrix.shape[1] <= NARROW:
-            return dense(matrix)
-        if not can_stay:
-            raise InputError(
-                "Sparse rows work with unscaled k-means and cosine, not "
-                f"with this {type(self).__name__}."
-            )
-        matrix = scipy.sparse.csr_array(
-            matrix, dtype=np.float64, copy=not matrix.has_canonical_format
-        )
-        matrix.sum_duplicates()
-        return matrix
-
     def _bound(self, X: Any, weights: Any) -> tuple[ArrayTable | ArrowTable, Model]:
         check_is_fitted(self)
-        table = self._table(X, weights, self._model)
+        table = as_table(self, self._kind, X, weights, self._model)
         if isinstance(table, ArrowTable):
             return table, self._model
-        return table, self._model.on_columns([field.column for field in table.fields([_FEATURES])])
+        return table, self._model.on_columns([field.column for field in table.fields([FEATURES])])
 
     def _each_block(
         self, X: Any, weights: Any, function: Callable[[Model, Assigned], Any]
@@ -285,15 +229,6 @@ class _Clusterer(
 
 def _labels(model: Model, assigned: Assigned) -> Array:
     return assigned.spread(assigned.labels, -1)
-
-
-def _weights(weights: Any, rows: int) -> Array | None:
-    if weights is None:
-        return None
-    values = np.asarray(weights, np.float64)
-    if values.shape not in ((), (rows,)):
-        raise InputError(f"sample_weight has the shape {values.shape}, but there are {rows} rows.")
-    return checked_weights(np.broadcast_to(values, rows), WEIGHT, 1)
 
 
 class KMeans(_Clusterer):

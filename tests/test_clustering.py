@@ -167,6 +167,16 @@ def test_invalid_rows_follow_handle_invalid(spark):
     assert predicted(model.setHandleInvalid("keep").setFeaturesCol("v"), vectors) == [1, None]
 
 
+def test_dense_and_null_rows_among_sparse_vectors_are_read(spark):
+    sparse = [(Vectors.sparse(1000, {at % 2: 1.0}),) for at in range(31)]
+    frame = spark.createDataFrame(
+        [*sparse, (Vectors.dense([0, 1] + [0] * 998),), (None,)], ["features"]
+    )
+    model = ours.KMeans(handleInvalid="keep").fit(frame)
+    assert model.summary.trainingCost == 0
+    assert predicted(model, frame)[-4:] == [0, 1, 0, None]
+
+
 def test_transform_is_lazy_and_sends_only_the_features(spark, points):
     model = ours.KMeans().fit(points)
     failing = points.withColumn("never", F.raise_error("evaluated"))

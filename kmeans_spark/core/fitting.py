@@ -115,9 +115,10 @@ class Fitting:
     @cached_property
     def silhouette(self) -> Silhouette:
         size = silhouette_rows(self.whole.nbytes / self.whole.rows)
-        held = self.__dict__.get("sample")  # where there is one, it saves two passes
-        source = held.problem(self.whole, 1) if held and self.whole.rows > size else self.problem
-        return Silhouette(self.objective, draw_sample(source, size, self.plan.seed + 1))
+        seed, held = self.plan.seed + 1, self.__dict__.get("sample")
+        if held and self.problem is self.whole and self.whole.rows > size:  # this saves a pass
+            return Silhouette(self.objective, held.thinned(self.whole, size, seed))
+        return Silhouette(self.objective, draw_sample(self.whole, size, seed))
 
     def _starts(self, k: int, effort: float) -> list[tuple[Centers, Node | None]]:
         plan, block, starts = self.plan, self.sample.block, []

@@ -41,6 +41,11 @@ class Sample:
     def problem(self, whole: Problem, k: int) -> Problem:
         return in_process(whole, self.block, k)
 
+    def thinned(self, whole: Problem, size: int, seed: int) -> Sample:
+        fewer = draw_sample(self.problem(whole, 1), size, seed)
+        copies = self.copies[np.searchsorted(self.block.hashes(), fewer.block.hashes())]
+        return Sample(fewer.block, copies, self.complete and fewer.complete)
+
 
 def in_process(whole: Problem, block: Block, k: int) -> Problem:
     """The same objective on rows that the driver holds. The split ignores the number of threads."""

@@ -45,11 +45,12 @@ def fit_summary(trained: Trained) -> Summary:
     model, fitted, run = trained.model, trained.fitted, trained.fitted.run
     sizes, unit = model.training["sizes"], model.objective.cost_unit
     centers = model.center_table().to_pylist() if lists_centers(model) else [None] * model.k
+    sampled = (trained.plan.fit_rows or sum(sizes)) < sum(sizes)
     summary = model_summary(model) | {
         "cost": run.cost * unit,
         "iterations": len(run.history),
         "converged": run.converged,
-        "stopped_by": run.ending,
+        "stopped_by": run.ending + (", in the sample" if sampled else ""),
         "rows": trained.survey.rows,
         "rows_skipped": trained.survey.rows - sum(sizes),
         "engine": trained.engine.name,
@@ -186,17 +187,25 @@ def _since(trained: Trained, previous: Model) -> Summary:
     moves = model.objective.distances(
         model.objective.metric.moves(earlier[:shared], model.centers[:shared])
     )
-    comparable = previous
-    if set(previous.encoder.names) != set(model.encoder.names):
-        comparable = previous.on_columns(model.encoder.numeric)
-    both, switched = trained.engine.run(
-        partial(count_switched, model, comparable), "compare with the previous model"
-    ).arrays
+    both = switched = 0
+    if comparable := _on_same_columns(previous, model):
+        task = partial(count_switched, model, comparable)
+        both, switched = trained.engine.run(task, "compare with the previous model").arrays
     return {
         "model_id": previous.id,
         "center_moves": moves.tolist() + [None] * (model.k - shared),
         "rows_changed_share": switched / both if both else None,
     }
+
+
+def _on_same_columns(previous: Model, model: Model) -> Model | None:
+    """The previous model as it can read this fit's rows, if it can."""
+    old, new = previous.encoder.reader(), model.encoder.reader()
+    if set(old.categorical) != set(new.categorical):
+        return None
+    if {column.name for column in old.numeric} == {column.name for column in new.numeric}:
+        return previous
+    return None if old.categorical else previous.on_columns(new.numeric)
 
 
 def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summary:

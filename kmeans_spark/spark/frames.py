@@ -56,11 +56,21 @@ def feature_columns(frame: Any, reader: Reader) -> list[Any]:
     for at, name in enumerate(reader.names):
         value = column(name)
         if is_vector(types[name]) and name in numeric:
-            value = F.unwrap_udt(value) if numeric[name].sparse else _as_array(value)
+            value = _as_parts(value) if numeric[name].sparse else _as_array(value)
         elif name not in numeric and isinstance(types[name], T.IntegralType):
             value = value.cast("string")  # pandas would turn integers with nulls into floats
         selected.append(value.alias(f"_{at}"))
     return selected
+
+
+def _as_parts(vector: Any) -> Any:
+    """The Vector's own fields. Spark is many times slower at writing an array column with nulls."""
+    parts = F.unwrap_udt(vector)
+    arrays = [
+        F.coalesce(parts[name], F.array().cast(f"array<{kind}>")).alias(name)
+        for name, kind in (("indices", "int"), ("values", "double"))
+    ]
+    return F.struct(parts["type"].alias("type"), parts["size"].alias("size"), *arrays)
 
 
 def _as_array(vector: Any) -> Any:

@@ -110,6 +110,20 @@ def test_the_scores_agree_with_scikit_learn(settings, metric):
         )
 
 
+def test_the_silhouette_counts_copies_in_a_table_larger_than_its_sample():
+    rows = np.repeat([[0.0], [1.0], [10.0], [30.0]], [900, 600, 800, 700], axis=0)
+    result = fit_locally(columns(rows), k=3)
+    expected = metrics.silhouette_score(rows, result.labels)
+    assert result.summary["scores"]["silhouette"] == pytest.approx(expected)
+
+
+def test_a_refit_with_other_kinds_of_column_has_no_share_to_report():
+    data = {"x": [0, 0, 9, 9], "c": ["a", "a", "b", "b"]}
+    new = fit_locally(data, previous=fit_locally(data, k=2).model, algorithm="kmodes")
+    assert new.centers.tolist() == [["0", "a"], ["9", "b"]]
+    assert new.summary["previous"]["rows_changed_share"] is None
+
+
 @pytest.mark.parametrize("afresh", [{}, {"init": "auto"}, {"k": 7}], ids=str)
 def test_a_refit_keeps_the_numbers(fit, afresh):
     rows = blobs(2100, 3, 6, seed=2)
@@ -144,6 +158,7 @@ def test_fit_rows_fits_on_a_sample_and_describes_all_rows(fit):
     rows = blobs(20_000, 2, 4, seed=1)
     sampled, whole = fit(columns(rows), k=4, fit_rows=500), fit_locally(columns(rows), k=4)
     assert sampled.cost == pytest.approx(((rows - sampled.centers[sampled.labels]) ** 2).sum())
+    assert sampled.summary["stopped_by"] == "no label changed, in the sample"
     assert whole.cost < sampled.cost < 1.05 * whole.cost
 
 

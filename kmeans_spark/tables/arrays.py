@@ -1,0 +1,65 @@
+"""What a scikit-learn estimator is given, as a table: an array, a sparse matrix or a data frame."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from kmeans_spark.core.block import Array, is_sparse
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.features.reader import checked_weights
+from kmeans_spark.features.table import NARROW, WEIGHT, ArrayTable, ArrowTable, frame_as_table
+from kmeans_spark.model.model import Model
+
+FEATURES = "features"  # the column that an array becomes, named as Spark names it
+
+
+def as_table(
+    estimator: Any, kind: type[Objective], X: Any, weights: Any, model: Model | None
+) -> ArrayTable | ArrowTable:
+    """Checked against the model; without one, this sets the estimator's features."""
+    fitting = model is None
+    names = list(X.columns) if hasattr(X, "iloc") and X.ndim == 2 else []
+    if model is not None and set(model.encoder.names) <= set(names):
+        frame = X[list(model.encoder.names)]
+    elif kind.takes_categories or (fitting and names and all(isinstance(n, str) for n in names)):
+        frame = np.array(X, object) if isinstance(X, list) else X
+        if not names:
+            frame = check_array(frame, dtype=None, ensure_all_finite=False)
+        validate_data(estimator, frame, reset=fitting, skip_check_array=True)
+    else:
+        forms = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "order": "C"}
+        matrix = validate_data(estimator, X, reset=fitting, ensure_all_finite=False, **forms)
+        if is_sparse(matrix):
+            matrix = _from_sparse(
+                matrix, kind.takes_sparse if model is None else model.takes_sparse
+            )
+        return ArrayTable(FEATURES, matrix, _weights(weights, matrix.shape[0]))
+    table = frame_as_table(frame, model.encoder.names if model else None)
+    if weights is not None:
+        table = table.append_column(WEIGHT, pa.array(_weights(weights, len(table))))
+    return ArrowTable(table)
+
+
+def _from_sparse(matrix: Any, can_stay: bool) -> Any:
+    if matrix.shape[1] <= NARROW:
+        return matrix.toarray()
+    if not can_stay:
+        raise InputError("Sparse rows work only with k-means and cosine, unscaled.")
+    matrix = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=not matrix.has_canonical_format)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _weights(weights: Any, rows: int) -> Array | None:
+    if weights is None:
+        return None
+    values = np.asarray(weights, np.float64)
+    if values.shape not in ((), (rows,)):
+        raise InputError(f"sample_weight has the shape {values.shape}, but there are {rows} rows.")
+    return checked_weights(np.broadcast_to(values, rows), WEIGHT, 1)
