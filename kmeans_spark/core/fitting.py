@@ -160,10 +160,10 @@ class Fitting:
         block = self.sample.block
         ks = [k for k in self.plan.ks if k <= len(block)] or [len(block)]
         effort = 1.0 if self.sample.complete else SWEEP_EFFORT
-        fits = []
-        for k in ks:
-            self.observer.stage(f"Trying k = {k}")
-            fits.append(self._fit(self._starts(k, effort), self.sample.problem(self.problem, k)))
+        self.observer.stage(f"Trying k = {ks[0]} to {ks[-1]}")
+        fits = [
+            self._fit(self._starts(k, effort), self.sample.problem(self.problem, k)) for k in ks
+        ]
         measured = self.problem.measure([fit.run.centers for fit in fits])
         fits = [
             replace(f, run=replace(f.run, totals=t)) for f, t in zip(fits, measured, strict=True)
