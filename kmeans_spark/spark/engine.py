@@ -31,7 +31,8 @@ LARGE_BYTES = 64 << 20  # a pass over a smaller partition is too quick to gain f
 SMALL_BYTES = 4 << 20  # a pass over a smaller partition takes less time than starting its task
 FEW_TASKS = 4  # this many cost too little to be worth merging
 SWEEPS = 4  # jobs that try to reach every executor, to remove the scratch files
-SWEEP_PAUSE = 0.8  # seconds between them; Spark gives a cancelled task two to free its core
+SWEEPS_AFTER_CANCEL = 16  # Spark can take over four seconds to free a cancelled task's core
+SWEEP_PAUSE = 0.8  # seconds between them
 log = logging.getLogger("kmeans_spark")
 
 
@@ -43,7 +44,7 @@ class SparkEngine:
         self.spark, self.source, self.id = frame.sparkSession, source, uuid.uuid4().hex
         # The filter changes no row. It keeps this plan apart from all others in Spark's cache.
         self._frame = frame.where(F.lit(self.id).isNotNull())
-        self._once = once
+        self._once, self._sweeps = once, SWEEPS
         self._encoding: Callable[[Any], Block] | None = None
         self._seen: dict[str, int] = {}
         self._homes: set[str] = set()
@@ -54,8 +55,12 @@ class SparkEngine:
         self._encoding = encoding
 
     def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
-        with self._described(purpose, self.id):
-            outcome = (self._pass if self._launcher else self._first_pass)(task, nbytes)
+        try:
+            with self._described(purpose, self.id):
+                outcome = (self._pass if self._launcher else self._first_pass)(task, nbytes)
+        except BaseException:  # Ctrl-C does not always come as a KeyboardInterrupt
+            self._sweeps = SWEEPS_AFTER_CANCEL
+            raise
         measured = {"rows": outcome.rows}
         if self._encoding:
             measured["checksum"] = outcome.checksum
@@ -161,10 +166,10 @@ class SparkEngine:
     def _sweep(self) -> None:
         """Remove the scratch files. Spark deals a job's tasks round the executors that are free."""
         visited: set[str] = set()
-        for attempt in range(SWEEPS):
+        for attempt in range(self._sweeps):
             if (executors := cluster.executors(self.spark)) == 0:
                 break
-            tasks = (executors or max(len(self._homes), 1)) << attempt
+            tasks = (executors or max(len(self._homes), 1)) << min(attempt, SWEEPS)
             everywhere = self.spark.range(0, tasks, 1, tasks)
             visited.update(results(map_partitions(everywhere, partial(clean, self.id))))
             if len(visited) >= executors if executors else visited >= self._homes:

@@ -5,6 +5,7 @@ import shutil
 import stat
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -216,11 +217,11 @@ def test_fifty_fits_do_not_grow_memory_or_disk(spark, tidy):
 
     def held():
         gc.collect()
-        workers = [
-            process.memory_full_info().uss
-            for process in psutil.Process().children(recursive=True)
-            if "pyspark.daemon" in process.cmdline()
-        ]
+        workers = []
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):  # idle workers come and go
+                if "pyspark.daemon" in process.cmdline():
+                    workers.append(process.memory_full_info().uss)
         files = sum(file.is_file() for file in local_folder(spark).rglob("*"))
         return np.array([tracemalloc.get_traced_memory()[0], max(workers), files])
 
