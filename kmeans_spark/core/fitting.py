@@ -24,6 +24,7 @@ from kmeans_spark.core.seeding import plus_plus, random_rows
 # within a tenth of its cluster's spread, and under 32 the search cannot tell clusters from chance.
 SAMPLE_SIZES = (200, 32 << 20), (32, 128 << 20)
 FEWEST_SAMPLED = 30_000  # tables up to this size are their own sample
+TELLING_ROWS = 10  # with fewer sampled per cluster, a low silhouette says nothing of the data
 SWEEP_EFFORT = 0.25  # of a full search, for each candidate k
 
 Seeding = Callable[[Block, Objective, int, np.random.Generator], Centers]
@@ -217,7 +218,9 @@ class Fitting:
             and scores.cost
             and (fitted.sweep or silhouette < FAIR_SILHOUETTE)
         ):
-            weak = looks_like_noise(self.whole, self.silhouette.sample, scores.k, silhouette)
+            sample = self.silhouette.sample
+            telling = sample.complete or len(sample.block) >= TELLING_ROWS * scores.k
+            weak = telling and looks_like_noise(self.whole, sample, scores.k, silhouette)
         sweep = fitted.sweep
         if self.problem is self.whole:
             sweep = tuple(scores if tried.k == scores.k else tried for tried in sweep)

@@ -122,6 +122,19 @@ def predict(bench, shapes=MAIN):
 
 
 @suite
+def ceiling(bench, shapes=MAIN):
+    """a pass that skips nothing, against only reading the rows and only multiplying them"""
+    for name in shapes:
+        rows, k = bench.rows(name), SHAPES[name].k
+        model = ours.KMeans(k, init=start_of(rows, k), max_iter=0).fit(rows[: 20 * k])
+        # A square product runs at the processor's peak; this one has as many multiply-adds.
+        flat, square = rows.ravel(), np.ones((round((rows.size * k) ** (1 / 3)),) * 2, "f4")
+        for limit, operand in (("reading the rows", flat), ("float32 product", square)):
+            peer = {limit: partial(np.dot, operand, operand)}
+            bench.compare(f"{name}, a full pass", partial(model.predict, rows), peer, repeats=5)
+
+
+@suite
 def quality(bench):
     """the default search on public data, against bkmeans and kmodes"""
     from bkmeans import BKMeans
