@@ -25,7 +25,8 @@ from kmeans_spark.core.seeding import plus_plus, random_rows
 SAMPLE_SIZES = (200, 32 << 20), (32, 128 << 20)
 FEWEST_SAMPLED = 30_000  # tables up to this size are their own sample
 TELLING_ROWS = 10  # with fewer sampled per cluster, a low silhouette says nothing of the data
-SWEEP_EFFORT = 0.25  # of a full search, for each candidate k
+# The patience of the search for each candidate k, by whether the sample is all the rows.
+SWEEP_PATIENCE = {True: 2.0, False: 0.5}
 
 Seeding = Callable[[Block, Objective, int, np.random.Generator], Centers]
 SEEDINGS: dict[str, Seeding] = {"random": random_rows, "k-means++": plus_plus}
@@ -160,7 +161,7 @@ class Fitting:
         """Fit each k on the sample, measure all in one pass, and run the best on all the rows."""
         block = self.sample.block
         ks = [k for k in self.plan.ks if k <= len(block)] or [len(block)]
-        effort = 1.0 if self.sample.complete else SWEEP_EFFORT
+        effort = SWEEP_PATIENCE[self.sample.complete] / self.objective.patience
         self.observer.stage(f"Trying k = {ks[0]} to {ks[-1]}")
         fits = [
             self._fit(self._starts(k, effort), self.sample.problem(self.problem, k)) for k in ks
@@ -173,7 +174,10 @@ class Fitting:
         best, score = pick(
             self.whole, self.silhouette.sample, [self._scores(fit.run) for fit in fits]
         )
-        fits[best] = replace(fits[best], run=self._run(fits[best].run.centers))
+        starts = [(fits[best].run.centers, fits[best].tree)]
+        if self.sample.complete and effort < 1:  # the chosen k gets the whole search
+            starts += self._starts(ks[best], 1.0)
+        fits[best] = self._fit(starts)
         self._never_rise(fits)
         return replace(
             fits[best], sweep=tuple(self._scores(fit.run) for fit in fits), chosen_by=score

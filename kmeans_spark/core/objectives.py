@@ -102,7 +102,7 @@ class Modes(Objective):
 
 class Prototypes(Objective):
     takes_categories = True
-    patience = 4
+    patience = 10
 
 
 class Medians(Objective):

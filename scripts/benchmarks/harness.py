@@ -117,7 +117,7 @@ class Bench:
             ratio = f"{cost(results[work]) / cost(results[peer]):.4f}" if cost else ""
             times = f"{seconds[work]:.3g} | {peer} | {seconds[peer]:.3g}"
             print(
-                f"| {work} | {times} | {seconds[peer] / seconds[work]:.1f}x | {ratio} |", flush=True
+                f"| {work} | {times} | {seconds[peer] / seconds[work]:.3g}x | {ratio} |", flush=True
             )
 
 
