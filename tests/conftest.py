@@ -14,6 +14,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from kmeans_spark.cli.main import main
+from kmeans_spark.spark.cluster import ROOM_SETTING
 from tests.fits import fit_with
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
@@ -62,9 +63,17 @@ def engine(request):
 
 
 @pytest.fixture
+def on_executors(spark):
+    """The session, set to leave even a small table on its executors."""
+    spark.conf.set(ROOM_SETTING, "0")
+    yield spark
+    spark.conf.unset(ROOM_SETTING)
+
+
+@pytest.fixture
 def fit(engine, request):
     """`tests.fits.fit_with` on each engine."""
-    return partial(fit_with, request.getfixturevalue("spark") if engine == "spark" else None)
+    return partial(fit_with, request.getfixturevalue("on_executors") if engine == "spark" else None)
 
 
 @pytest.fixture(scope="session")

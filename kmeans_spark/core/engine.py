@@ -43,6 +43,10 @@ class Engine(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def room(self) -> int:
+        """The bytes of rows worth bringing to the driver to save passes."""
+
     def encode(self, encoding: Callable[[Any], Block]) -> None:
         """Set how loaded rows become blocks."""
 
@@ -103,6 +107,7 @@ class LocalEngine:
     """Holds the rows in this process. They are blocks already, unless `encode` is called."""
 
     name = "local"
+    room = 0
 
     def __init__(self, loaded: Iterable[Any]) -> None:
         self.shards = [LocalShard(raw) for raw in loaded]

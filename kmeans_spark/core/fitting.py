@@ -15,7 +15,7 @@ from kmeans_spark.core.choosing import FAIR_SILHOUETTE, Scores, looks_like_noise
 from kmeans_spark.core.loop import Limits, Run, Step, iterate
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.sampling import Sample, draw_sample
+from kmeans_spark.core.sampling import Sample, draw_sample, within_reach
 from kmeans_spark.core.scores import Silhouette, calinski_harabasz, silhouette_rows
 from kmeans_spark.core.search import Search
 from kmeans_spark.core.seeding import plus_plus, random_rows
@@ -74,7 +74,7 @@ class Observer:
 
 class Fitting:
     def __init__(self, problem: Problem, plan: Plan, observer: Observer) -> None:
-        self.whole, self.plan, self.observer = problem, plan, observer
+        self.whole, self.plan, self.observer = within_reach(problem, plan.ks[-1]), plan, observer
         self.objective, self._runs = problem.objective, 0
 
     def fit(self) -> Fitted:

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, Centers, frozen
+from kmeans_spark.core.border import Shortcut
 from kmeans_spark.core.compiling import kernel
 from kmeans_spark.core.engine import Engine, Shard
 from kmeans_spark.core.objectives import Objective, Statistic
 from kmeans_spark.core.panels import Layout, group_count
 from kmeans_spark.core.quantiles import Windows
 from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.tally import Tally
-from kmeans_spark.core.tracker import memory_type, track
+from kmeans_spark.core.tracker import tracked
 
+ROW_OVERHEAD = 8  # bytes for a weight or a place
 REMEASURE = 1e-4  # a cost derived from sums is measured afresh once it falls to this share
 
 
@@ -31,6 +32,12 @@ class Problem:
     objective: Objective
     rows: int
     nbytes: int  # of all blocks
+    sparse: bool = False
+
+    @property
+    def driver_share(self) -> float:
+        """How much of the rows may be brought to the driver, to spare the engine passes."""
+        return self.engine.room / (self.nbytes + ROW_OVERHEAD * self.rows)
 
     def measure(self, candidates: Sequence[Centers]) -> list[Array]:
         """In one pass, each candidate's rows, weight and cost per cluster. Shape (3, k)."""
@@ -82,6 +89,17 @@ class Passes:
         self._previous: Centers | None = None
         self._anchor: tuple[float, Array] | None = None
         self._count = 0
+        self._last: tuple[Screen, Statistic] | None = None
+        self._shortcut, problem = None, self.problem
+        # Sparse rows keep no bounds, and the other objectives need more than sums from each row.
+        if problem.driver_share and self.objective.sums_give_cost and not problem.sparse:
+            self._shortcut = Shortcut(problem.engine, self._run, problem.rows, problem.driver_share)
+
+    @property
+    def statistic(self) -> Statistic:
+        """Of the last assignment. It can be large, so it is dropped before the next is made."""
+        assert self._last is not None
+        return self._last[1]
 
     def assign(self, centers: Centers, measure: bool = False) -> Centers:
         """Label every row. Returns the centers, with any that drew no row moved or dropped."""
@@ -115,16 +133,21 @@ class Passes:
             None if measure else objective.windows(centers, self._previous, self.problem.rows)
         )
         measure = measure or self._anchor is None or not objective.sums_give_cost
-        self._screen = Screen(objective.metric, centers, self._layout)
+        last = self._last if self._shortcut else None
+        self._screen, self._last = Screen(objective.metric, centers, self._layout), None
         self._previous = centers
         self._count += 1
         nbytes = 2 * centers.nbytes + 16 * len(centers) * len(objective.metric.scores)
-        vars(self).pop("statistic", None)  # it can be large, so do not hold two
-        self.statistic: Statistic = self.problem.engine.run(
+        full_pass = partial(
+            self.problem.engine.run,
             partial(_summarize, self._run, self._screen, self._windows, measure),
             f"assign rows to {len(centers)} centers, pass {self._count}",
             nbytes + (self._windows.nbytes if self._windows else 0),
         )
+        if self._shortcut and not (measure and last):
+            self._last = self._screen, self._shortcut.statistic(self._screen, last, full_pass)
+        else:
+            self._last = self._screen, full_pass()
         self.cost = self._cost(centers)
 
     def _cost(self, centers: Centers) -> float:
@@ -174,24 +197,18 @@ def _summarize(
     run: str, screen: Screen, windows: Windows | None, measure: bool, shard: Shard
 ) -> Statistic:
     block = shard.block
-    with shard.memory(run, memory_type(block, screen)) as (memory, intact):
-        tracked = track(block, screen, memory, intact)
-        return Statistic(
-            Tally(tracked.tally.sums.copy(), tracked.tally.members.copy()),
-            tracked.changed,
-            tracked.checksum,
-            tracked.tied,
-            screen.metric.totals(block, screen.centers, tracked.labels) if measure else None,
-            windows.sketch(block, tracked.labels) if windows else None,
+    with tracked(shard, run, screen) as rows:
+        return rows.statistic(
+            screen.metric.totals(block, screen.centers, rows.labels) if measure else None,
+            windows.sketch(block, rows.labels) if windows else None,
         )
 
 
 def _with_labels(
     run: str, screen: Screen, function: Callable[[Block, Array], Any], shard: Shard
 ) -> Any:
-    block = shard.block
-    with shard.memory(run, memory_type(block, screen)) as (memory, intact):
-        return function(block, track(block, screen, memory, intact).labels)
+    with tracked(shard, run, screen) as rows:
+        return function(shard.block, rows.labels)
 
 
 def _totals(screen: Screen, block: Block, labels: Array) -> Sums:

@@ -54,7 +54,28 @@ def in_process(whole: Problem, block: Block, k: int) -> Problem:
     # Each part keeps its own sums and centers, which must not outweigh the rows many times over.
     affordable = max(block.nbytes, PART_BYTES) // (24 * k * max(width, 1))
     parts = max(min(parts * (1 + block.nbytes // PART_BYTES), affordable), 1)
-    return Problem(LocalEngine(block.split(parts)), whole.objective, len(block), block.nbytes)
+    return Problem(
+        LocalEngine(block.split(parts)), whole.objective, len(block), block.nbytes, block.sparse
+    )
+
+
+def within_reach(problem: Problem, k: int) -> Problem:
+    """A table that the driver has room for is brought there, which saves all further jobs."""
+    if problem.driver_share < 1:
+        return problem
+    return in_process(problem, Block.join(problem.engine.run(_block, "fetch the rows").blocks), k)
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    blocks: tuple[Block, ...]
+
+    def merge(self, other: _Blocks) -> _Blocks:
+        return _Blocks(self.blocks + other.blocks)
+
+
+def _block(shard: Shard) -> _Blocks:
+    return _Blocks((shard.block,))
 
 
 @dataclass(frozen=True)

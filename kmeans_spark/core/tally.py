@@ -40,13 +40,16 @@ class Tally:
         _means(self.sums, means)
         return means
 
-    def move(self, block: Block, rows: Array, new: Array, labels: Array) -> tuple[int, int]:
+    def move(
+        self, block: Block, rows: Array, new: Array, labels: Array, places: Array
+    ) -> tuple[int, int]:
         """Give `rows` their `new` labels, in `labels` (where -1 is none yet) and in the sums.
 
-        Returns how many changed, and the change to a checksum of all the block's labels.
+        Returns how many changed, and the change to a checksum of all the block's labels, in which
+        a row counts by its position, or by its entry in `places` unless that is empty.
         """
         old = np.empty(len(rows), np.int32)
-        changed, checksum = _relabel(rows, new, old, labels, block.weights, self.members)
+        changed, checksum = _relabel(rows, new, old, labels, places, block.weights, self.members)
         moves = rows[:changed], old, new
         if block.sparse:
             _move_sparse(csr_parts(block.numbers), block.weights, moves, self.sums)
@@ -99,7 +102,13 @@ def _means(sums: Array, means: Array) -> None:
 
 @kernel
 def _relabel(
-    rows: Array, new: Array, old: Array, labels: Array, weights: Array, members: Array
+    rows: Array,
+    new: Array,
+    old: Array,
+    labels: Array,
+    places: Array,
+    weights: Array,
+    members: Array,
 ) -> tuple[int, Any]:
     """Store the new labels, and move the rows that changed to the front of `rows`, `new`, `old`."""
     changed, checksum = 0, np.uint64(0)
@@ -110,7 +119,8 @@ def _relabel(
     for i in range(changed):
         row = np.uint32(rows[i])
         labels[row] = new[i]
-        checksum += mix(np.uint64(row) + np.uint64(1)) * np.uint64(np.int64(new[i] - old[i]))
+        place = np.uint32(places[row]) if places.size else row
+        checksum += mix(np.uint64(place) + np.uint64(1)) * np.uint64(np.int64(new[i] - old[i]))
         counted = weight_of(weights, row) > 0
         members[np.uint32(new[i])] += counted
         if old[i] >= 0:

@@ -6,6 +6,8 @@ missed or saw twice. Where it is lost, the block starts afresh and gives the sam
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,24 +16,48 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block, frozen
 from kmeans_spark.core.bounds import WORD, Bounds, add_travel
+from kmeans_spark.core.engine import Shard
+from kmeans_spark.core.objectives import Statistic
+from kmeans_spark.core.quantiles import Sketch
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.tally import Tally
 
+OWN_PLACES = frozen(np.empty(0), np.int32)
 LONGEST_TRAVEL = 1e4  # in typical distances between centers; past it, float32 bounds are too coarse
 
 
 @dataclass(frozen=True)
 class Tracked:
-    """A block's assignment. The arrays are views of its memory, valid until the next pass."""
+    """A block's assignment. The arrays are views of its memory."""
 
-    labels: Array
+    bounds: Bounds
     tally: Tally
     changed: int
     checksum: int
     tied: int
 
+    @property
+    def labels(self) -> Array:
+        return self.bounds.labels
 
-def memory_type(block: Block, screen: Screen) -> np.dtype[Any]:
+    def statistic(self, totals: Array | None = None, sketch: Sketch | None = None) -> Statistic:
+        tally = Tally(self.tally.sums.copy(), self.tally.members.copy())
+        return Statistic(tally, self.changed, self.checksum, self.tied, totals, sketch)
+
+
+@contextmanager
+def tracked(
+    shard: Shard, run: str, screen: Screen, renew: bool = False, places: Array = OWN_PLACES
+) -> Iterator[Tracked]:
+    """The shard's rows assigned to the screen's centers. With `renew`, all bounds are tight.
+
+    `places` are the rows' positions for the checksum, if they were taken from other blocks.
+    """
+    with shard.memory(run, _memory_type_of(shard.block, screen)) as (memory, intact):
+        yield _track(shard.block, screen, memory, intact, renew, places)
+
+
+def _memory_type_of(block: Block, screen: Screen) -> np.dtype[Any]:
     k, width = screen.centers.shape
     sums = block.numbers.shape[1] + len(screen.metric.scores) + 1
     if block.sparse:  # sparse rows keep no bounds
@@ -59,8 +85,9 @@ def _memory_type(
     )
 
 
-def track(block: Block, screen: Screen, memory: Array, intact: bool) -> Tracked:
-    """Bring `memory`, a record of `memory_type`, up to date with the screen's centers."""
+def _track(
+    block: Block, screen: Screen, memory: Array, intact: bool, renew: bool, places: Array
+) -> Tracked:
     bounds = Bounds(memory["labels"], memory["upper"], memory["lower"], memory["travel"])
     tally = Tally(memory["sums"], memory["members"])
     fresh = not intact
@@ -71,11 +98,11 @@ def track(block: Block, screen: Screen, memory: Array, intact: bool) -> Tracked:
         if intact:
             after, terms = frozen(screen.centers), screen.metric.terms
             longest = add_travel(memory["centers"], after, terms, screen.panels, bounds.travel)
-            fresh = longest > LONGEST_TRAVEL
+            fresh = renew or longest > LONGEST_TRAVEL
         if fresh:
             bounds.travel[:] = 0
         memory["centers"] = screen.centers
     rows, labels, tied = screen.revisit(block, bounds, fresh or block.sparse)
-    changed, difference = tally.move(block, rows, labels, bounds.labels)
+    changed, difference = tally.move(block, rows, labels, bounds.labels, places)
     memory["checksum"] = checksum = (int(memory["checksum"]) + difference) % 2**64
-    return Tracked(bounds.labels, tally, changed, checksum, tied)
+    return Tracked(bounds, tally, changed, checksum, tied)

@@ -75,7 +75,9 @@ def train(
         engine.encode(model.encoder.training_block)
         fingerprint = _fingerprint(engine, model, plan) if progress.wants_fingerprint else ""
         progress.prepared(model, roles.left_out, fingerprint)
-        problem = Problem(engine, model.objective, rows, surveyed.nbytes * rows // surveyed.rows)
+        nbytes = surveyed.nbytes * rows // surveyed.rows
+        sparse = any(column.sparse for column in roles.numeric)
+        problem = Problem(engine, model.objective, rows, nbytes, sparse)
         fitted = Fitting(problem, plan, progress).fit()
         sizes, weights, costs = fitted.run.totals
         training = {

@@ -7,11 +7,14 @@ from typing import Any
 
 from pyspark.sql import functions as F
 
+from kmeans_spark.core.errors import InputError
 from kmeans_spark.spark.shipping import is_connect
 
 MOST_TASKS = 2000  # per pass, where the cluster's size has no other bound
 CONNECT_TASKS = 200  # a Connect server may grow unasked; this is Spark's own default width
 DRIVER_BYTES = 128 << 20  # results that the driver takes at once; more are merged on executors
+ROOM_SETTING = "spark.kmeans.maxDriverRowsSize"
+ROOM = "32m"  # fetching this much takes about as long as three jobs
 HIDDEN = "hidden"
 
 
@@ -29,9 +32,21 @@ def may_write_plain_rows(spark: Any) -> bool:
 
 def driver_bytes(spark: Any) -> int:
     """How much to collect at once. Sizes are estimates, so half of Spark's limit is left spare."""
-    limit = re.fullmatch(r"(\d+)([kmgtp]?)b?", setting(spark, "spark.driver.maxResultSize", "1g"))
-    allowed = int(limit[1]) << 10 * " kmgtp".index(limit[2] or " ") if limit else 0
+    allowed = _bytes(setting(spark, "spark.driver.maxResultSize", "1g")) or 0
     return min(allowed // 2 or DRIVER_BYTES, DRIVER_BYTES)
+
+
+def room_for_rows(spark: Any) -> int:
+    """The bytes of rows that the driver may fetch, to iterate on them itself."""
+    text = setting(spark, ROOM_SETTING, ROOM)
+    if (asked := _bytes(ROOM if text == HIDDEN else text)) is None:
+        raise InputError(f'{ROOM_SETTING} must be a size such as 32m, or 0, but it is "{text}".')
+    return min(asked, driver_bytes(spark))
+
+
+def _bytes(size: str) -> int | None:
+    parts = re.fullmatch(r"(\d+)([kmgtp]?)b?", size.strip())
+    return int(parts[1]) << 10 * " kmgtp".index(parts[2] or " ") if parts else None
 
 
 def executors(spark: Any) -> int | None:

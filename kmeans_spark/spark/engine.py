@@ -11,7 +11,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pyspark.sql import functions as F
@@ -50,6 +50,10 @@ class SparkEngine:
         self._homes: set[str] = set()
         self._launcher: FrameLauncher | RddLauncher | None = None
         self._use_scratch = not once and cluster.may_write_plain_rows(self.spark)
+
+    @cached_property
+    def room(self) -> int:
+        return cluster.room_for_rows(self.spark)
 
     def encode(self, encoding: Callable[[Any], Block]) -> None:
         self._encoding = encoding

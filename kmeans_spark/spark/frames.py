@@ -74,10 +74,13 @@ def _as_parts(vector: Any) -> Any:
 
 
 def _as_array(vector: Any) -> Any:
-    """Ten times faster than sending the Vector itself. `vector_to_array` alone fails on a null."""
+    """Ten times faster than sending the Vector itself. `vector_to_array` fails on a null, and
+    is slower than taking a dense Vector's values as they are."""
     from pyspark.ml.functions import vector_to_array
 
-    return F.when(vector.isNotNull(), vector_to_array(vector))
+    parts = F.unwrap_udt(vector)
+    dense = F.when(parts["type"] == 1, parts["values"])
+    return dense.when(vector.isNotNull(), vector_to_array(vector))
 
 
 class FrameTable:

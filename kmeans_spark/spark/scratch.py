@@ -7,6 +7,7 @@ import mmap
 import os
 import pickle
 import shutil
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,9 @@ import numpy as np
 from kmeans_spark.core.block import Array, Block
 
 ALIGNMENT = 64  # arrays start on a cache line
+KEPT_BYTES, KEPT_FILES = 256 << 20, 100  # mappings per worker; more are made afresh in each pass
+KEPT_SECONDS = 5  # a deleted file frees its space only once it is unmapped
+_kept: dict[tuple[int, int, int], mmap.mmap] = {}
 
 
 class Lost(Exception):
@@ -150,7 +154,7 @@ class StoredShard(PassingShard):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.fstat(descriptor).st_size != size:
                     _fill(descriptor, size)
-                memory = mmap.mmap(descriptor, size)
+                memory = _writable(descriptor, size)
             if memory is None:
                 yield np.empty((), dtype), False
                 return
@@ -162,6 +166,20 @@ class StoredShard(PassingShard):
             if descriptor >= 0:
                 fcntl.flock(descriptor, fcntl.LOCK_UN)  # the mapping may outlive this task
                 os.close(descriptor)
+
+
+def _writable(descriptor: int, size: int) -> mmap.mmap:
+    """Kept for the next passes, since first writes to a new mapping cost more than a late pass."""
+    file = os.fstat(descriptor)
+    key = file.st_dev, file.st_ino, size
+    if (memory := _kept.get(key)) is None:
+        memory = mmap.mmap(descriptor, size)
+        if sum(map(len, list(_kept.values()))) + size <= KEPT_BYTES and len(_kept) < KEPT_FILES:
+            _kept[key] = memory
+            timer = threading.Timer(KEPT_SECONDS, _kept.pop, [key, None])
+            timer.daemon = True
+            timer.start()
+    return memory
 
 
 def _fill(descriptor: int, size: int) -> None:

@@ -1,6 +1,7 @@
 """The Spark engine on the shared session: its layout of the rows, its traffic, what it leaves."""
 
 import gc
+import itertools
 import shutil
 import stat
 import tracemalloc
@@ -8,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
 from pyspark.sql import functions as F
 
+from kmeans_spark.core import border
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.table import ArrowTable
 from kmeans_spark.spark import cluster, engine, launchers, shipping
@@ -35,7 +38,7 @@ from tests.spark.fits import (
 
 
 @pytest.fixture
-def tidy(spark):
+def tidy(spark, on_executors):
     """The test must leave no scratch files, and nothing cached."""
     before, folder = cached(spark), local_folder(spark)
     yield
@@ -71,6 +74,36 @@ def test_a_lost_partition_alone_is_loaded_again(spark, tidy):
         assert len(now) == 2 and now[0] != seen[0] and now[1] == seen[1]
 
     assert_undisturbed(Disturbed(frame(spark), {2: lose_one, 4: check}).fit())
+
+
+def purposes_of_fit(spark, room, settings):
+    spark.conf.set(cluster.ROOM_SETTING, room)
+    run = engine.SparkEngine.run
+    with mock.patch.object(engine.SparkEngine, "run", autospec=True, side_effect=run) as runs:
+        model = fit(FrameTable(frame(spark)), settings)
+    expected = fit(ArrowTable(table()), settings)
+    np.testing.assert_array_equal(model.centers, expected.centers)
+    assert model.training["iterations"] == expected.training["iterations"]
+    return [call.args[2] for call in runs.call_args_list], model.training["iterations"]
+
+
+@pytest.mark.spark35
+def test_a_table_that_the_driver_has_room_for_is_fetched_once(spark, tidy):
+    assert purposes_of_fit(spark, "1m", SETTINGS)[0] == ["read the rows", "fetch the rows"]
+
+
+@pytest.mark.spark35
+def test_a_larger_table_is_finished_on_the_rows_near_a_border(spark, tidy, monkeypatch):
+    monkeypatch.setattr(border, "perf_counter", itertools.count().__next__)
+    purposes, iterations = purposes_of_fit(
+        spark, "400k", SETTINGS.model_copy(update={"max_iter": 300})
+    )
+    assert "fetch the rows near a border" in purposes and len(purposes) < iterations
+
+
+def test_a_room_that_is_no_size_is_refused(spark, tidy):
+    with pytest.raises(InputError, match="maxDriverRowsSize must be a size such as 32m, or 0"):
+        purposes_of_fit(spark, "much", SETTINGS)
 
 
 @pytest.mark.spark35

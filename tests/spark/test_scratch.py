@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from kmeans_spark.spark import scratch
+from tests.spark.faults import wait_for
 
 RECORD = np.dtype([("labels", "i4", (1000,))])
 
@@ -35,6 +36,20 @@ def test_a_file_cut_anywhere_is_lost(shard, tmp_path, size):
 
 def test_memory_is_intact_only_for_the_run_that_left_it(shard):
     assert [is_intact(shard, run) for run in "aaba"] == [False, True, False, False]
+
+
+def test_memory_that_is_cut_or_replaced_under_a_kept_mapping_starts_afresh(shard, tmp_path):
+    for damage in (lambda path: os.truncate(path, 100), os.unlink):
+        is_intact(shard, "a")
+        damage(tmp_path / "0.memory")
+        assert [is_intact(shard, "a") for _ in range(2)] == [False, True]
+
+
+def test_a_kept_mapping_is_let_go_by_itself(shard, monkeypatch):
+    monkeypatch.setattr(scratch, "_kept", {})
+    monkeypatch.setattr(scratch, "KEPT_SECONDS", 0.01)
+    is_intact(shard, "a")
+    wait_for(lambda: not scratch._kept, seconds=30)
 
 
 def test_a_twin_task_does_without_the_memory_that_another_holds(shard):

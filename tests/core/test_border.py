@@ -1,0 +1,64 @@
+"""Iterating on the rows near a border gives the very steps of passes over all rows."""
+
+import itertools
+from unittest import mock
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kmeans_spark.core import border
+from kmeans_spark.core.block import Block
+from kmeans_spark.core.metric import Metric
+from kmeans_spark.core.objectives import Cosine, Means
+from tests.core.test_loop import problem_of, traced
+from tests.fits import blobs
+
+
+def with_room(block, objective, cuts, start, share, max_iter=300):
+    """The run, its steps, and the passes that it took. Every pass seems to take a second."""
+    problem = problem_of(block, objective, cuts)
+    problem.engine.room = int(share * block.nbytes)
+    with (
+        mock.patch.object(border, "perf_counter", itertools.count().__next__),
+        mock.patch.object(problem.engine, "run", wraps=problem.engine.run) as passes,
+    ):
+        return *traced(problem, start, max_iter), passes.call_count
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    width=st.sampled_from([1, 2, 3, 40]),
+    k=st.sampled_from([1, 2, 7, 40]),
+    form=st.sampled_from(["plain", "grid", "sorted", "weighted", "cosine", "sparse"]),
+    share=st.sampled_from([0.001, 0.1, 0.9]),
+    max_iter=st.sampled_from([9, 300]),
+    cuts=st.lists(st.integers(0, 2000), max_size=3),
+)
+def test_every_step_is_that_of_a_full_pass(seed, width, k, form, share, max_iter, cuts):
+    rows, objective = blobs(2000, width + (form == "cosine"), 5, seed, spread=1), Means(Metric())
+    weights = np.random.default_rng(seed).integers(3, size=2000) / 2 if form == "weighted" else None
+    if form == "cosine":
+        rows, objective = rows / np.linalg.norm(rows, axis=1, keepdims=True), Cosine(Metric())
+    rows = (rows * 3).round() if form == "grid" else rows
+    start = rows[:k]
+    rows = rows[np.argsort(rows[:, 0])] if form == "sorted" else rows
+    block = Block.of(scipy.sparse.csr_array(rows) if form == "sparse" else rows, None, weights)
+    right, right_steps, _ = with_room(block, objective, cuts, start, 0, max_iter)
+    run, steps, _ = with_room(block, objective, cuts, start, share, max_iter)
+    assert (run.ending, run.tied, len(steps)) == (right.ending, right.tied, len(right_steps))
+    np.testing.assert_allclose(run.totals, right.totals, rtol=1e-12)
+    for (centers, step), (right_centers, right_step) in zip(steps, right_steps, strict=True):
+        np.testing.assert_array_equal(centers, right_centers)
+        assert step.cost == pytest.approx(right_step.cost, rel=1e-9)
+        assert step.changed == right_step.changed
+        assert step.labels_checksum == right_step.labels_checksum
+
+
+def test_a_slow_run_needs_far_fewer_passes_than_iterations():
+    rows = blobs(50_000, 2, 12, spread=3)
+    run, _, passes = with_room(Block.of(rows), Means(Metric()), [20_000], rows[:8], 0.3)
+    assert len(run.history) > 30
+    assert passes < len(run.history) / 2
