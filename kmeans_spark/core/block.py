@@ -24,9 +24,11 @@ BLOCK_ROWS = 1 << 20  # bounds the per-row temporaries of a pass over narrow row
 
 def frozen(array: Any, dtype: Any = None) -> Array:
     """A read-only, C-ordered view. Kernels then compile once, and cannot change a caller's data."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.setflags(write=False)
-    return view
+    array = np.ascontiguousarray(array, dtype)
+    if array.flags.writeable:
+        array = array.view()
+        array.setflags(False)
+    return array
 
 
 def is_sparse(numbers: Matrix) -> bool:
@@ -141,6 +143,13 @@ class Block:
     def checksum(self) -> int:
         """Adds up, modulo 2**64, to the same total for any order or split of the same rows."""
         return int(self.keys(0).sum())
+
+
+def hash_of(values: Array) -> int:
+    """Of all the values, in their order."""
+    total = np.zeros(1, np.uint64)
+    _hash_dense(frozen(values.reshape(1, -1)), 0, total)
+    return total.item()
 
 
 @inlined

@@ -120,8 +120,8 @@ class _Held:
 
     def _assign(self, screen: Screen) -> Statistic:
         def summarize(shard: Shard) -> Statistic:
-            with tracked(shard, "border", screen, places=shard.raw[1]) as rows:
-                return rows.statistic()
+            with tracked(shard, "border", screen, places=shard.raw[1]) as (_, statistic):
+                return statistic
 
         return self._engine.run(summarize, "assign the rows near a border")
 
@@ -134,8 +134,8 @@ def _drift(before: Screen, after: Centers) -> float:
 
 def _border(run: str, screen: Screen, margin: float, share: float, shard: Shard) -> Border:
     """The rows within `margin`, or within less where those are over the `share` of this block."""
-    with tracked(shard, run, screen, renew=True) as rows:
-        margins = rows.bounds.lower.min(axis=0) - rows.bounds.upper
+    with tracked(shard, run, screen, renew=True) as (bounds, _):
+        margins = bounds.margins()
     allowed, scale = int(share * len(margins)), screen.layout.scale
     widest = np.partition(margins, allowed)[allowed] if len(margins) else np.float32(np.inf)
     limit = min(widest, np.float32(min(margin * scale, 1e30)))

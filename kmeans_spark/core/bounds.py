@@ -14,9 +14,7 @@ import numpy as np
 from kmeans_spark.core import lanes
 from kmeans_spark.core.block import Array
 from kmeans_spark.core.compiling import kernel
-from kmeans_spark.core.lanes import LANES
-from kmeans_spark.core.metric import category_cost
-from kmeans_spark.core.panels import ROUNDING
+from kmeans_spark.core.lanes import LANES, ROUNDING
 
 SCAN_ROWS = 1024  # bounds are read in runs that fit the first-level cache
 WORD = 64  # rows tested at once; `lower` must be followed by this many readable values
@@ -29,6 +27,12 @@ class Bounds(NamedTuple):
     upper: Array  # (rows,) float32: the length to the row's center, less that center's travel
     lower: Array  # (groups, rows) float32: the length to the group's others, plus its travel
     travel: Array  # (k + groups,) float32: how far each center, then each group, has moved in all
+
+    def margins(self) -> Array:
+        """For each row, at least how much further its second center is than its own."""
+        travel = self.travel * MORE
+        nearest_other = (self.lower - travel[-len(self.lower) :, None]).min(axis=0)
+        return nearest_other - (self.upper + travel.take(self.labels))
 
     def doubtful(self) -> Array:
         """The rows whose own center may now be no nearer than another."""
@@ -58,33 +62,3 @@ def _doubtful(bounds: Any, travel: Array, reach: Array, rows: Array) -> Any:
                 bits &= bits - np.uint64(1)
                 count += np.uint64(1)
     return count
-
-
-@kernel
-def add_travel(before: Array, after: Array, terms: Any, panels: Any, travel: Array) -> float:
-    """Add each center's move, and each group's longest, to `travel`, rounding up."""
-    squared, gamma, scores = terms
-    width, k, longest = len(panels.origin), len(after), 0.0
-    for group in range(len(panels.edges) - 1):
-        furthest = 0.0
-        slots = panels.center_in[panels.edges[group] * LANES : panels.edges[group + 1] * LANES]
-        for center in slots:
-            if center < 0:
-                continue
-            cost = 0.0
-            for column in range(width):
-                gap = abs(after[center, column] - before[center, column]) * panels.scale
-                cost += gap * gap if squared else gap
-            for column in range(width, after.shape[1]):
-                change = category_cost(
-                    int(after[center, column]), int(before[center, column]), scores
-                )
-                cost += change * gamma * panels.scale**2
-            move = np.sqrt(cost) if squared else cost
-            if move > 0:
-                travel[center] = (travel[center] + move) * (1 + 2.0**-23)
-                furthest = max(furthest, move)
-        if furthest > 0:
-            travel[k + group] = (travel[k + group] + furthest) * (1 + 2.0**-23)
-        longest = max(longest, travel[k + group])
-    return longest

@@ -15,6 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 ROWS, LANES = 8, 16  # eight independent sums keep the multipliers busy
+FAR = 1e30  # float32 values are clipped here, so that a difference can overflow but never be NaN
+TINY = 1e-17  # a length whose square underflows in float32
+ROUNDING = 2.0**-21  # eight float32 roundings: a safe relative error for any one step
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
 _GRID = ir.ArrayType(_FLOATS, ROWS)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from kmeans_spark.core.block import Array, Block, Centers
+from kmeans_spark.core.block import Array, Centers, hash_of
 from kmeans_spark.core.passes import Passes, Problem
 
 Ending = Literal["no label changed", "tol", "cycle", "max_iter"]
@@ -38,7 +39,7 @@ class Run:
     ending: Ending
     tied: int = 0  # rows equally near two centers
 
-    @property
+    @cached_property
     def cost(self) -> float:
         return float(self.totals[2].sum())
 
@@ -79,7 +80,7 @@ def iterate(
             passes.statistic.changed,
             now - began,
             passes.statistic.checksum,
-            _checksum(centers),
+            hash_of(centers),
         )
         began = now
         if earlier and len(history) == len(earlier):
@@ -113,10 +114,6 @@ def _same(step: Step, last: Step) -> bool:
         step.labels_checksum == last.labels_checksum
         or step.centers_checksum == last.centers_checksum
     )
-
-
-def _checksum(centers: Centers) -> int:
-    return int(Block.of(centers.reshape(1, -1)).hashes()[0])
 
 
 def _furthest_move(problem: Problem, before: Centers, after: Centers) -> float:

@@ -92,9 +92,11 @@ def category_cost(a: int, b: int, scores: Array) -> float:
 
 
 @reordered
-def _wide_cost(numbers: Array, row: int, centers: Array, center: int, squared: bool) -> float:
+def wide_cost(
+    numbers: Array, row: int, centers: Array, center: int, width: int, squared: bool
+) -> float:
     total = 0.0
-    for column in range(numbers.shape[1]):
+    for column in range(width):
         gap = abs(numbers[row, column] - centers[center, column])
         total += gap * gap if squared else gap
     return total
@@ -108,7 +110,7 @@ def row_cost(
     width = numbers.shape[1]
     total = 0.0
     if width >= WIDE:
-        total = _wide_cost(numbers, row, centers, center, squared)
+        total = wide_cost(numbers, row, centers, center, width, squared)
     else:
         for column in range(width):
             gap = abs(numbers[row, column] - centers[center, column])

@@ -21,8 +21,8 @@ class Statistic:
     changed: int
     checksum: int  # of the labels
     tied: int  # rows equally near two centers
-    totals: Array | None  # (3, k): rows, weight and cost, when the pass measured them
-    sketch: Sketch | None
+    totals: Array | None = None  # (3, k): rows, weight and cost, when the pass measured them
+    sketch: Sketch | None = None
 
     def merge(self, other: Statistic) -> Statistic:
         return Statistic(

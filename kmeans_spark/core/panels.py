@@ -10,15 +10,13 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Centers, frozen
 from kmeans_spark.core.compiling import kernel
-from kmeans_spark.core.lanes import LANES
-from kmeans_spark.core.metric import Metric, category_cost
+from kmeans_spark.core.lanes import FAR, LANES, ROUNDING, TINY
+from kmeans_spark.core.metric import Metric, category_cost, wide_cost
 
 MOST_GROUPS = 32  # beyond this, reading a row's bounds costs more than they save
 GROUP_WORK = 48  # panels x columns (plus 6 a panel) that outweigh the overhead of a group
 FREE_BOUND_BYTES = 128 << 20  # bounds may take this much, or half the data's size if that is more
 FRAME_CENTERS = 256  # enough to find the middle and the spread of the centers
-FAR = 1e30  # centers are clipped here, so that a difference can overflow but never be NaN
-ROUNDING = 2.0**-21  # eight float32 roundings: a safe relative error for any one step
 
 
 class Panels(NamedTuple):
@@ -53,16 +51,17 @@ class Layout:
         numbers = centers[:, :width]
         # Medians, so that one far center does not blunt the screen for all the others.
         some = numbers[:: k // FRAME_CENTERS + 1]
-        origin = np.partition(some, len(some) // 2, axis=0)[len(some) // 2].copy()
-        sizes = np.sort(np.abs(some - origin).max(axis=1, initial=0.0))
+        origin = np.sort(some, axis=0)[len(some) // 2].copy()
+        sizes = sorted(np.abs(some - origin).max(axis=1, initial=0.0).tolist())
         typical = max(
             sizes[len(some) // 2] or sizes[-1], metric.gamma**0.5 if metric.categorical else 0
         )
-        edges = np.arange(groups + 1) * panels // groups
+        edges = np.array([group * panels // groups for group in range(groups + 1)])
         center_in = np.full(panels * LANES, -1, np.int32)
         center_in[:k] = _neighbors_together(numbers, np.arange(k), edges * LANES)
-        group_of = np.empty(k, np.int32)
-        group_of[center_in[:k]] = np.repeat(np.arange(groups), np.diff(edges) * LANES)[:k]
+        group_of = np.zeros(k, np.int32)
+        for edge in edges[1:-1]:
+            group_of[center_in[edge * LANES : k]] += 1
         return Layout(center_in, group_of, edges, origin, 1 / max(float(typical) or 1.0, 1e-150))
 
     @property
@@ -139,10 +138,33 @@ def _fill(centers: Array, terms: Any, offsets: Array, panels: Any) -> None:
             value = (centers[center, column] - panels.origin[column]) * panels.scale
             size += value * value if squared else abs(value)
             panels.numbers[panel, column, lane] = min(max(value, -FAR), FAR)
-        # The constant covers differences whose squares underflow.
-        panels.slop[slot] = ROUNDING * (np.sqrt(size) if squared else size) + 1e-17
+        panels.slop[slot] = ROUNDING * (np.sqrt(size) if squared else size) + TINY
         for column in range(len(offsets) - 1):
             own = int(centers[center, width + column])
             panels.categories[panel, 0, lane] = unit
             for code in range(offsets[column], offsets[column + 1]):
                 panels.categories[panel, code + 1, lane] = unit * category_cost(code, own, scores)
+
+
+@kernel
+def add_travel(before: Array, after: Array, terms: Any, frame: Any, travel: Array) -> float:
+    """Add each center's move, and each group's longest, to `travel`, rounding up."""
+    (squared, gamma, scores), (center_in, edges, width, scale) = terms, frame
+    k, longest = len(after), 0.0
+    for group in range(len(edges) - 1):
+        furthest = 0.0
+        for center in center_in[edges[group] * LANES : edges[group + 1] * LANES]:
+            if center < 0:
+                continue
+            cost = wide_cost(before, center, after, center, width, squared)
+            for column in range(width, after.shape[1]):
+                old, new = int(before[center, column]), int(after[center, column])
+                cost += gamma * category_cost(new, old, scores)
+            move = (np.sqrt(cost) if squared else cost) * scale
+            if move > 0:
+                travel[center] = (travel[center] + move) * (1 + 2.0**-23)
+                furthest = max(furthest, move)
+        if furthest > 0:
+            travel[k + group] = (travel[k + group] + furthest) * (1 + 2.0**-23)
+        longest = max(longest, travel[k + group])
+    return longest

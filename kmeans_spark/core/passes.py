@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.tracker import tracked
 
 ROW_OVERHEAD = 8  # bytes for a weight or a place
+FEW_BYTES = 15_000  # measuring the cost of so few rows is quicker than deriving it
 REMEASURE = 1e-4  # a cost derived from sums is measured afresh once it falls to this share
 
 
@@ -83,16 +85,18 @@ class Passes:
 
     def _start(self, centers: Centers) -> None:
         k, width = centers.shape
-        groups = group_count(k, width, self.problem.rows, self.problem.nbytes)
-        self._layout = Layout.of(self.objective.metric, centers, groups)
+        problem, metric = self.problem, self.objective.metric
+        groups = 1 if problem.sparse else group_count(k, width, problem.rows, problem.nbytes)
+        self._screen = Screen.of(metric, centers, Layout.of(metric, centers, groups))
         self._run = uuid.uuid4().hex
         self._previous: Centers | None = None
         self._anchor: tuple[float, Array] | None = None
         self._count = 0
         self._last: tuple[Screen, Statistic] | None = None
-        self._shortcut, problem = None, self.problem
-        # Sparse rows keep no bounds, and the other objectives need more than sums from each row.
-        if problem.driver_share and self.objective.sums_give_cost and not problem.sparse:
+        self._shortcut = None
+        # Where this is so, a pass needs nothing but sums from the rows.
+        self._derives_cost = self.objective.sums_give_cost and problem.nbytes > FEW_BYTES
+        if problem.driver_share and self._derives_cost:
             self._shortcut = Shortcut(problem.engine, self._run, problem.rows, problem.driver_share)
 
     @property
@@ -104,7 +108,7 @@ class Passes:
     def assign(self, centers: Centers, measure: bool = False) -> Centers:
         """Label every row. Returns the centers, with any that drew no row moved or dropped."""
         self._assign(centers, measure)
-        while not (members := self.statistic.tally.members).all():
+        while np.count_nonzero(members := self.statistic.tally.members) < len(members):
             empty = np.flatnonzero(members == 0)
             find = partial(_furthest, self.objective, centers, members > 1, len(empty))
             spare = self._rescan(find).block.as_centers()
@@ -132,9 +136,11 @@ class Passes:
         self._windows = (
             None if measure else objective.windows(centers, self._previous, self.problem.rows)
         )
-        measure = measure or self._anchor is None or not objective.sums_give_cost
+        measure = measure or self._anchor is None or not self._derives_cost
         last = self._last if self._shortcut else None
-        self._screen, self._last = Screen(objective.metric, centers, self._layout), None
+        if self._count:
+            self._screen = self._screen.then(centers)
+        self._last = None
         self._previous = centers
         self._count += 1
         nbytes = 2 * centers.nbytes + 16 * len(centers) * len(objective.metric.scores)
@@ -157,10 +163,10 @@ class Passes:
         sum(w |x - o|^2) + W (|c - m|^2 - |m - o|^2) at center c, and the first term never changes.
         """
         totals, tally = self.statistic.totals, self.statistic.tally
-        if totals is not None and not self.objective.sums_give_cost:
-            return float(totals[2].sum())
+        if totals is not None and not self._derives_cost:
+            return math.fsum(totals[2].tolist())
         varying = tally.weights()
-        _vary(frozen(centers), tally.means, self._layout.origin, varying)
+        _vary(frozen(centers), tally.means, self._screen.layout.origin, varying)
         if totals is not None:
             self._anchor = float(totals[2].sum()), varying
         assert self._anchor is not None
@@ -197,18 +203,17 @@ def _summarize(
     run: str, screen: Screen, windows: Windows | None, measure: bool, shard: Shard
 ) -> Statistic:
     block = shard.block
-    with tracked(shard, run, screen) as rows:
-        return rows.statistic(
-            screen.metric.totals(block, screen.centers, rows.labels) if measure else None,
-            windows.sketch(block, rows.labels) if windows else None,
-        )
+    with tracked(shard, run, screen) as (bounds, found):
+        totals = screen.metric.totals(block, screen.centers, bounds.labels) if measure else None
+        sketch = windows.sketch(block, bounds.labels) if windows else None
+        return Statistic(found.tally, found.changed, found.checksum, found.tied, totals, sketch)
 
 
 def _with_labels(
     run: str, screen: Screen, function: Callable[[Block, Array], Any], shard: Shard
 ) -> Any:
-    with tracked(shard, run, screen) as rows:
-        return function(shard.block, rows.labels)
+    with tracked(shard, run, screen) as (bounds, _):
+        return function(shard.block, bounds.labels)
 
 
 def _totals(screen: Screen, block: Block, labels: Array) -> Sums:

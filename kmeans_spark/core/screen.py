@@ -8,7 +8,8 @@ place in its lowest bits, so that the least cost also names the winner; such a v
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,13 @@ from kmeans_spark.core.bounds import LESS, MORE, Bounds
 from kmeans_spark.core.compiling import inlined, kernel
 from kmeans_spark.core.lanes import LANES, ROWS
 from kmeans_spark.core.metric import Metric, row_cost
-from kmeans_spark.core.panels import Layout, Panels
+from kmeans_spark.core.panels import Layout, Panels, add_travel
 
-TILE_CELLS, TILE_ROWS = 1 << 16, 256  # a tile's rows stay within the second-level cache
+TILE_CELLS, TILE_ROWS = 1 << 18, 256  # a tile's rows stay within the second-level cache
+KEPT_TILES = 8  # each takes about a megabyte at most
 INFINITE_KEY, LARGEST_KEY = 0x7F800000, 0x7F000000  # the bits of infinity, and of 1.7e38
 INFINITY = np.float32(np.inf)
+LONGEST_TRAVEL = 1e4  # in typical distances between centers; past it, float32 bounds are too coarse
 NO_KEY = np.int32(2**31 - 1)
 
 
@@ -41,6 +44,23 @@ class _Tile(NamedTuple):
     lengths: Array  # (rows,) float32
 
 
+@lru_cache(maxsize=KEPT_TILES)
+def _tile(thread: int, width: int, categorical: int, groups: int) -> _Tile:
+    """Each thread keeps its own from pass to pass."""
+    size = min(max(TILE_CELLS // (width + 1), 4 * ROWS), TILE_ROWS)
+    return _Tile(
+        np.empty((size, width), np.float32),
+        np.empty((size, categorical), np.int32),
+        np.empty((2, size + LANES), np.int64),
+        np.empty((groups, size + LANES), np.uint32),
+        np.empty(groups, np.int64),
+        np.empty((groups + 1, 2, size + LANES), np.int32),
+        np.empty((3, size), np.int32),
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Screen:
     """Centers, ready to have rows assigned to them."""
@@ -48,13 +68,27 @@ class Screen:
     metric: Metric
     centers: Centers
     layout: Layout
+    travel: Array  # as in `Bounds`, since the screen of step `since`
+    since: int = 0
+    step: int = 0
 
     @staticmethod
-    def of(metric: Metric, centers: Centers) -> Screen:
-        return Screen(metric, centers, Layout.of(metric, centers))
+    def of(metric: Metric, centers: Centers, layout: Layout | None = None, step: int = 0) -> Screen:
+        layout = layout or Layout.of(metric, centers)
+        travel = np.zeros(len(centers) + layout.groups, np.float32)
+        return Screen(metric, frozen(centers), layout, travel, step, step)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Screen, (self.metric, self.centers, self.layout)
+        return Screen, (self.metric, self.centers, self.layout, self.travel, self.since, self.step)
+
+    def then(self, centers: Centers) -> Screen:
+        """A run's next screen, to which this one's bounds carry over."""
+        metric, layout, step = self.metric, self.layout, self.step + 1
+        centers, travel = frozen(centers), self.travel.copy()
+        frame = layout.center_in, layout.edges, len(layout.origin), layout.scale
+        if add_travel(self.centers, centers, metric.terms, frame, travel) > LONGEST_TRAVEL:
+            return Screen.of(metric, centers, layout, step)
+        return Screen(metric, centers, layout, travel, self.since, step)
 
     @cached_property
     def panels(self) -> Panels:
@@ -69,16 +103,13 @@ class Screen:
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Each row's nearest center, and roughly its length to the second nearest."""
-        if block.sparse:
-            return sparse.nearest(block.numbers, self._for_sparse)[:2]
         bounds = self._new_bounds(len(block), len(block))
         labels = self.revisit(block, bounds, fresh=True)[1]
         return labels, bounds.lower.min(axis=0) / np.float64(self.layout.scale)
 
     def _new_bounds(self, rows: int, with_lower: int) -> Bounds:
-        groups = self.layout.groups
-        travel = np.zeros(len(self.centers) + groups, np.float32)
-        lower = np.empty((groups, with_lower), np.float32)
+        lower = np.empty((self.layout.groups, with_lower), np.float32)
+        travel = np.zeros_like(self.travel)
         return Bounds(np.empty(0, np.int32), np.empty(rows, np.float32), lower, travel)
 
     def revisit(self, block: Block, bounds: Bounds, fresh: bool) -> tuple[Array, Array, int]:
@@ -88,21 +119,10 @@ class Screen:
         """
         rows = np.arange(len(block), dtype=np.int32) if fresh else bounds.doubtful()
         if block.sparse:
-            labels, _, tied = sparse.nearest(block.numbers, self._for_sparse)
-            return rows, labels, tied
-        width, groups = block.numbers.shape[1], self.layout.groups
-        size = min(max(TILE_CELLS // (width + 1), 4 * ROWS), TILE_ROWS)
-        tile = _Tile(
-            np.empty((size, width), np.float32),
-            np.empty((size, block.codes.shape[1]), np.int32),
-            np.empty((2, size + LANES), np.int64),
-            np.empty((groups, size + LANES), np.uint32),
-            np.empty(groups, np.int64),
-            np.empty((groups + 1, 2, size + LANES), np.int32),
-            np.empty((3, size), np.int32),
-            np.empty(size, np.float32),
-            np.empty(size, np.float32),
-        )
+            return rows, *sparse.revisit(
+                block.numbers, rows, self._for_sparse, bounds, self.layout.scale
+            )
+        tile = _tile(get_ident(), block.numbers.shape[1], block.codes.shape[1], self.layout.groups)
         labels = np.empty(len(rows), np.int32)
         exact = block.numbers, block.codes, frozen(self.centers), self.metric.terms
         return rows, labels, _revisit(exact, rows, self.panels, bounds, fresh, tile, labels)

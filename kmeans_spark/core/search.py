@@ -16,7 +16,10 @@ from kmeans_spark.core.sampling import in_process
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.seeding import by_weight, spread_out
 
-ROUGH = Limits(max_iter=15, min_gain=1e-3)  # enough to see which centers are needed
+# Enough to see which centers are needed: iterations, and the least gain as a share of the whole
+# cost
+# and of one cluster's.
+ROUGH_ITERATIONS, ROUGH_GAIN, ROUGH_CLUSTER_GAIN = 15, 1e-3, 0.05
 SETTLED = Limits(max_iter=40, min_gain=1e-4)  # enough to compare two results
 FINAL = Limits(max_iter=100)
 WORTHWHILE = 1e-4  # a smaller gain is kept, but counts as a miss
@@ -57,12 +60,16 @@ class Search:
         k, patience = len(best.centers), self.objective.patience
         depth = min(max(k // 8, 6), k // 2 + 1, len(self.block) - k) if k > 1 else 0
         affordable = max(EFFORT / self.work, min(USUAL_BREATHS, GREATEST_EFFORT / self.work))
-        breaths = int(np.clip(effort * affordable, FEWEST_BREATHS, MOST_BREATHS * patience))
+        useful = min(
+            MOST_BREATHS * patience, (k * patience) ** 2 // 12
+        )  # few centers have few optima
+        breaths = int(max(min(effort * affordable, useful), FEWEST_BREATHS))
         current, misses = best, 0
+        rough = Limits(ROUGH_ITERATIONS, min_gain=max(ROUGH_GAIN, ROUGH_CLUSTER_GAIN / k))
         for _ in range(breaths):
             if not depth or not best.cost:
                 break
-            grown = iterate(self.problem, self.breathe_in(current, depth), ROUGH)
+            grown = iterate(self.problem, self.breathe_in(current, depth), rough)
             current = iterate(self.problem, self.breathe_out(grown.centers, k), SETTLED)
             # Coming back to the very same optimum is stronger evidence than finding a worse one.
             misses += (not current.beats(best, WORTHWHILE)) + (

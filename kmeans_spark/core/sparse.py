@@ -1,10 +1,13 @@
 """Squared Euclidean costs of sparse rows, in time proportional to their stored values."""
 
+from typing import Any
+
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers, Matrix, csr_parts, frozen
+from kmeans_spark.core.bounds import LESS, MORE, Bounds
 from kmeans_spark.core.compiling import inlined, kernel
-from kmeans_spark.core.lanes import prefetch
+from kmeans_spark.core.lanes import FAR, TINY, prefetch
 
 # |x|^2 - 2 x.c + |c|^2 loses digits when the cost is far below the norms. Under this share of
 # them, the cost is computed again by direct differences, which keeps ten digits or more.
@@ -34,7 +37,7 @@ def costs(numbers: Matrix, centers: Centers, labels: Array) -> Array:
 
 def table(numbers: Matrix, centers: Centers) -> Array:
     out = np.empty((numbers.shape[0], len(centers)))
-    _table(csr_parts(numbers), 0, *arrange(centers), out)
+    _table(csr_parts(numbers), np.arange(len(out), dtype=np.int32), *arrange(centers), out)
     return out
 
 
@@ -44,17 +47,18 @@ def pairs(numbers: Matrix) -> Array:
     return np.maximum(norms[:, None] + norms - 2 * products, 0)
 
 
-def nearest(numbers: Matrix, arranged: tuple[Array, Array, Array]) -> tuple[Array, Array, int]:
-    """Each row's nearest center, its distance to the second nearest, and how many rows are tied."""
-    rows = numbers.shape[0]
-    labels, second = np.empty(rows, np.int32), np.empty(rows)
-    parts, (centers, by_column, norms) = csr_parts(numbers), arranged
-    step, tied = max(1, TABLE_CELLS // len(centers)), 0
-    for start in range(0, rows, step):
-        out = np.empty((min(step, rows - start), len(centers)))
-        _table(parts, start, centers, by_column, norms, out)
-        tied += _two_least(out, labels[start:], second[start:])
-    return labels, np.sqrt(second), tied
+def revisit(
+    numbers: Matrix, rows: Array, arranged: tuple[Array, Array, Array], bounds: Bounds, scale: float
+) -> tuple[Array, int]:
+    """Renew these rows' bounds. Returns their nearest centers, and how many of them are tied."""
+    labels, parts, k = np.empty(len(rows), np.int32), csr_parts(numbers), len(arranged[0])
+    step, tied = max(1, TABLE_CELLS // k), 0
+    for start in range(0, len(rows), step):
+        some = rows[start : start + step]
+        out = np.empty((len(some), k))
+        _table(parts, some, *arranged, out)
+        tied += _two_least(out, some, scale, bounds, labels[start:])
+    return labels, tied
 
 
 @inlined
@@ -86,11 +90,11 @@ def _costs(csr: tuple, centers: Array, norms: Array, labels: Array, out: Array) 
 
 @kernel
 def _table(
-    csr: tuple, first: int, centers: Array, by_column: Array, norms: Array, out: Array
+    csr: tuple, rows: Array, centers: Array, by_column: Array, norms: Array, out: Array
 ) -> None:
     values, columns, starts = csr
-    for row in range(first, first + len(out)):
-        products, own = out[row - first], 0.0
+    for i in range(len(out)):
+        row, products, own = rows[i], out[i], 0.0
         for center in range(len(products)):
             products[center] = 0.0
         for at in range(starts[row], starts[row + 1]):
@@ -109,15 +113,19 @@ def _table(
 
 
 @kernel
-def _two_least(table: Array, labels: Array, second: Array) -> int:
+def _two_least(table: Array, rows: Array, scale: float, bounds: Any, labels: Array) -> int:
     tied = 0
-    for row in range(len(table)):
+    for i in range(len(table)):
         label, best, runner_up = 0, np.inf, np.inf
         for center in range(table.shape[1]):
-            cost = table[row, center]
+            cost = table[i, center]
             runner_up = min(runner_up, max(best, cost))
             label = center if cost < best else label
             best = min(best, cost)
-        labels[row], second[row] = label, runner_up
+        labels[i] = label
         tied += best == runner_up
+        upper, lower = np.sqrt(best) * scale + TINY, min(np.sqrt(runner_up) * scale, FAR)
+        bounds.upper[rows[i]] = upper * MORE - bounds.travel[label] * LESS
+        for group in range(len(bounds.lower) if bounds.lower.size else 0):
+            bounds.lower[group, rows[i]] = (lower + bounds.travel[group - len(bounds.lower)]) * LESS
     return tied

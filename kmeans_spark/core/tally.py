@@ -60,8 +60,8 @@ class Tally:
 
 def add_pairs(a: Array, b: Array) -> Array:
     """Add two arrays of pairs, of shape (n, 2, m)."""
-    total = np.array(a)
-    _add_pairs(total, frozen(b))
+    total = np.empty(a.shape)
+    _add_pairs(frozen(a), frozen(b), total)
     return total
 
 
@@ -81,12 +81,11 @@ def accumulate(high: Array, low: Array, at: Any, weight: float, value: float) ->
 
 
 @kernel
-def _add_pairs(total: Array, other: Array) -> None:
+def _add_pairs(a: Array, b: Array, total: Array) -> None:
     for i in range(total.shape[0]):
-        high, low, other_high, other_low = total[i, 0], total[i, 1], other[i, 0], other[i, 1]
         for at in range(total.shape[2]):
-            high[at], lost = two_sum(high[at], other_high[at])
-            low[at] += lost + other_low[at]
+            total[i, 0, at], lost = two_sum(a[i, 0, at], b[i, 0, at])
+            total[i, 1, at] = a[i, 1, at] + (lost + b[i, 1, at])
 
 
 @kernel

@@ -22,7 +22,8 @@ SPARSE_SHARE = 0.25  # longer ones stay sparse when no more than this share is s
 PROBED_ROWS = 20  # looked at to learn a list column's length, and whether it is sparse
 WEIGHT = "sample_weight"  # the column that weights given beside an array become
 CACHED_BYTES = 6 << 20  # rows that are used once are checked and assigned while in the cache
-SHARED_BYTES = 1 << 19  # a smaller part of the rows is not worth another thread
+VIEW_BYTES = 256 << 20  # an array's blocks cost no copy, and fewer of them have fewer sums to merge
+SHARED_BYTES = 1 << 20  # a smaller part of the rows is not worth another thread
 
 
 class Table(Protocol):
@@ -157,7 +158,7 @@ class ArrayTable:
 
     @contextmanager
     def load(self, reader: Reader) -> Iterator[Engine]:
-        yield local_engine(self.each_block(reader, lambda raw: raw, BLOCK_BYTES))
+        yield local_engine(self.each_block(reader, lambda raw: raw, VIEW_BYTES))
 
 
 def _parts(numbers: Matrix, more_bytes: int, most_bytes: int = BLOCK_BYTES) -> int:
