@@ -1,6 +1,6 @@
 """Time kmeans-spark beside its peers, and print a Markdown table.
 
-    python scripts/benchmark.py [--seed N] [--shrink F] SUITE[:SHAPE] ...
+    python scripts/benchmark.py [--seeds N,N] [--shrink F] SUITE[:SHAPE] ...
 
 Run it on a quiet machine. docs/performance.md gives the method and the figures.
 """
@@ -16,8 +16,8 @@ from pathlib import Path
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
-from benchmarks import command_line, in_process, on_spark  # noqa: E402, F401
-from benchmarks.harness import SUITES, Bench  # noqa: E402
+from benchmarks import command_line, in_process, matrix, on_spark  # noqa: E402, F401
+from benchmarks.harness import SUITES, Bench, print_rows  # noqa: E402
 
 
 def main():
@@ -27,7 +27,9 @@ def main():
     parser.add_argument(
         "suites", nargs="+", help="\n".join(f"{n}: {f.__doc__}" for n, f in SUITES.items())
     )
-    parser.add_argument("--seed", type=int, default=0, help="for the generated data")
+    parser.add_argument(
+        "--seeds", default="0", help="for the data and the fits; rows show the geometric mean"
+    )
     parser.add_argument(
         "--shrink", type=float, default=1, help="divide the rows by this, for a trial"
     )
@@ -36,15 +38,17 @@ def main():
     if unknown := {suite.partition(":")[0] for suite in arguments.suites} - SUITES.keys():
         sys.exit(f"There is no suite {', '.join(unknown)}.")
     warnings.simplefilter("ignore")
-    print(
-        "| Work | Ours, s | Peer | Peer, s | Speed-up | Our cost / "
-        "peer's |\n|---|--:|---|--:|--:|--:|"
-    )
+    print("| Work | Ours, s | Peer | Peer, s | Speed-up | Our cost / peer's |")
+    print("|---|--:|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), arguments.seed, arguments.shrink, arguments.repeats)
         for suite in arguments.suites:
-            name, _, shapes = suite.partition(":")
-            SUITES[name](bench, *([shapes.split(",")] if shapes else []))
+            (name, _, shapes), measured = suite.partition(":"), []
+            for seed in map(int, arguments.seeds.split(",")):
+                bench = Bench(Path(folder, str(seed)), seed, arguments.shrink, arguments.repeats)
+                bench.folder.mkdir(exist_ok=True)
+                SUITES[name](bench, *([shapes.split(",")] if shapes else []))
+                measured.append(bench.measured)
+            print_rows(measured)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.harness import MAIN, SHAPES, Shape, as_table, cost_at, suite
+from benchmarks.harness import MAIN, Shape, as_table, cost_at, suite
 from benchmarks.in_process import contenders, read, start_of
 from kmeans_spark.cli.main import main
 
@@ -65,7 +65,7 @@ def run_apart(*command, **variables):
 
 def _fit_arguments(bench, name):
     rows, path = bench.rows(name), bench.parquet(name)
-    start = start_of(rows, SHAPES[name].k)
+    start = start_of(rows, bench.shape(name).k)
     pq.write_table(as_table(start), bench.folder / "start.parquet")
     options = (
         "--init",
@@ -117,7 +117,14 @@ def memory(bench, shapes=MAIN):
     )
     for name in shapes:
         rows, path = bench.rows(name), bench.parquet(name)
-        options = "--k", SHAPES[name].k, "--quiet", "--overwrite", "--out", bench.folder / "out"
+        options = (
+            "--k",
+            bench.shape(name).k,
+            "--quiet",
+            "--overwrite",
+            "--out",
+            bench.folder / "out",
+        )
         status = run_apart(sys.executable, "-c", code, "fit", path, *options).stdout
         peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
         print(
@@ -177,40 +184,30 @@ def big_file(bench):
     )
 
 
-@suite
-def submit(bench):
-    """a whole cold spark-submit on the table shape, with the output written"""
-    path, k, script = bench.parquet("table"), SHAPES["table"].k, bench.folder / "mllib_job.py"
-    script.write_text(MLLIB_SCRIPT)
-    command = (
+def spark_submit(*arguments):
+    options = "--master", "local[2]", "--driver-memory", "8g", "--conf", "spark.ui.enabled=false"
+    return run_apart(
         Path(sys.executable).with_name("spark-submit"),
-        "--master",
-        "local[2]",
-        "--driver-memory",
-        "8g",
-        "--conf",
-        "spark.ui.enabled=false",
-    )
-    launch = partial(
-        run_apart,
-        *command,
+        *options,
+        *arguments,
         PYSPARK_PYTHON=sys.executable,
         SPARK_LOCAL_IP="127.0.0.1",
         OPENBLAS_NUM_THREADS="1",
     )
-    ours = partial(
-        launch,
-        ROOT / "jobs" / "fit.py",
-        path,
-        "--k",
-        k,
-        "--overwrite",
-        "--out",
-        bench.folder / "out",
-    )
+
+
+def submit_job(command, *arguments):
+    return spark_submit(ROOT / "jobs" / f"{command}.py", *arguments)
+
+
+@suite
+def submit(bench):
+    """a whole cold spark-submit on the table shape, with the output written"""
+    path, k, script = bench.parquet("table"), bench.shape("table").k, bench.folder / "mllib_job.py"
+    script.write_text(MLLIB_SCRIPT)
     bench.compare(
         "table, whole spark-submit, defaults",
-        ours,
-        {"MLlib": partial(launch, script, path, bench.folder / "peer", k)},
+        partial(submit_job, "fit", path, "--k", k, "--overwrite", "--out", bench.folder / "out"),
+        {"MLlib": partial(spark_submit, script, path, bench.folder / "peer", k)},
         repeats=1,
     )

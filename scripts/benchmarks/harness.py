@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +41,9 @@ SHAPES = {
     "columns": Shape(300_000, 200, 16, 0.4),
     "text": Shape(200_000, 100_000, 20, kind="sparse"),
     "medium": Shape(20_000, 10, 8),
+    "skin": Shape(245_057, 3, 16, kind="public"),
 }
+DRAWN = {"drawn-narrow": (3, 32), "drawn-wide": (128, 512)}  # the range of their columns
 
 
 @dataclass
@@ -50,9 +52,21 @@ class Bench:
     seed: int
     shrink: float
     repeats: int
+    measured: list = field(default_factory=list)
+
+    def shape(self, name):
+        """Two shapes are drawn from the seed, so that they cannot have been tuned to."""
+        if name not in DRAWN:
+            return SHAPES[name]
+        rng = np.random.default_rng([self.seed, 1])
+        width, k = (int(np.exp(rng.uniform(*np.log(span)))) for span in (DRAWN[name], (8, 200)))
+        rows = min(3_000_000_000 // (k * (width + 8)), 50_000_000 // width, 5_000_000)
+        return Shape(rows, width, k, rng.uniform(4, 9) / width**0.5, rng.choice(["f4", "f8"]))
 
     def rows(self, shape):
-        shape = SHAPES.get(shape, shape)
+        shape = self.shape(shape) if isinstance(shape, str) else shape
+        if shape.kind == "public":
+            return np.loadtxt(public_data() / "Skin_NonSkin.txt", usecols=range(shape.width))
         rng, count = np.random.default_rng(self.seed), int(shape.rows / self.shrink)
         components = shape.k * 3 // 2
         if shape.kind == "uniform":
@@ -101,7 +115,7 @@ class Bench:
         self.compare_all({work: ours}, peers, *options, **named)
 
     def compare_all(self, ours, peers, cost=None, repeats=None, per=None):
-        """Time each in turn, and print a row for each of ours against the fastest peer.
+        """Time each in turn, and record a row for each of ours against the fastest peer.
 
         `cost` gives a result's cost, and `per` how many units of work it stands for.
         """
@@ -114,11 +128,26 @@ class Bench:
                 seconds[name] = min(spent, seconds.get(name, spent))
         peer = min(peers, key=seconds.get)
         for work in ours:
-            ratio = f"{cost(results[work]) / cost(results[peer]):.4f}" if cost else ""
-            times = f"{seconds[work]:.3g} | {peer} | {seconds[peer]:.3g}"
-            print(
-                f"| {work} | {times} | {seconds[peer] / seconds[work]:.3g}x | {ratio} |", flush=True
-            )
+            ratio = cost(results[work]) / cost(results[peer]) if cost else np.nan
+            self.measured.append((work, peer, seconds[work], seconds[peer], ratio))
+
+
+def print_rows(measured):
+    """One row per comparison, from each seed's list of them."""
+    for same in zip(*measured, strict=True):
+        works, peers, *figures = zip(*same, strict=True)
+        ours, theirs, cost = np.exp(np.log(figures).mean(axis=1))
+        speedups = np.divide(figures[1], figures[0])
+        spread = f" ({speedups.min():.2g} to {speedups.max():.3g})" * (len(same) > 1)
+        cells = (
+            works[0],
+            f"{ours:.3g}",
+            " or ".join(dict.fromkeys(peers)),
+            f"{theirs:.3g}",
+            f"{theirs / ours:.3g}x{spread}",
+            "" if np.isnan(cost) else f"{cost:.4f}",
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def as_table(rows):

@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from sklearn.datasets import dump_svmlight_file
 
 import kmeans_spark as ours
-from benchmarks.harness import MAIN, SHAPES, cost_at, suite
+from benchmarks.harness import MAIN, cost_at, suite
 from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.training import train
 from kmeans_spark.spark.frames import FrameTable
@@ -41,7 +41,7 @@ def session():
 
 def vectors(bench, name):
     """The shape as a DataFrame with a Vector column, as MLlib needs it."""
-    if SHAPES[name].kind == "sparse":
+    if bench.shape(name).kind == "sparse":
         rows, path = bench.rows(name), bench.folder / name
         if not path.exists():
             dump_svmlight_file(rows, np.zeros(rows.shape[0]), f"{path}.txt", zero_based=False)
@@ -72,8 +72,8 @@ _solvers = {}
 
 def faster_solver(bench, name):
     """Tried on a twentieth of the rows, which also warms both sides."""
-    if name not in _solvers:
-        k, seconds = SHAPES[name].k, {}
+    if (shape := bench.shape(name)) not in _solvers:
+        k, seconds = bench.shape(name).k, {}
         frame = vectors(bench, name).sample(0.05, seed=0).cache()
         for solver in ("row", "block") * 2:
             began = time.perf_counter()
@@ -81,15 +81,15 @@ def faster_solver(bench, name):
             seconds[solver] = time.perf_counter() - began
             ours.KMeans(k=k, maxIter=4, initMode="random").fit(frame)
         frame.unpersist()
-        _solvers[name] = min(seconds, key=seconds.get)
-    return _solvers[name]
+        _solvers[shape] = min(seconds, key=seconds.get)
+    return _solvers[shape]
 
 
 def _same_start(bench, shapes, iterations):
     for name in shapes:
         frame, solver = vectors(bench, name), faster_solver(bench, name)
         peer = mllib.KMeans(
-            k=SHAPES[name].k, initMode="random", seed=bench.seed, tol=0, solver=solver
+            k=bench.shape(name).k, initMode="random", seed=bench.seed, tol=0, solver=solver
         )
         start = centers_of(peer.copy().setMaxIter(0), frame)
         bench.compare(
@@ -119,7 +119,7 @@ def _defaults(bench, shapes, name_of_class, work):
         mine, theirs = (
             partial(
                 centers_of,
-                getattr(library, name_of_class)(k=SHAPES[name].k, seed=bench.seed),
+                getattr(library, name_of_class)(k=bench.shape(name).k, seed=bench.seed),
                 vectors(bench, name),
             )
             for library in (ours, mllib)
@@ -151,7 +151,9 @@ def spark_transform(bench, shapes=("table", "embeddings")):
     for name in shapes:
         frame = vectors(bench, name)
 
-        def scoring(library, frame=frame, k=SHAPES[name].k):
+        k = bench.shape(name).k
+
+        def scoring(library, frame=frame, k=k):
             model = library.KMeans(k=k, maxIter=2, initMode="random").fit(frame.limit(20 * k))
             return (
                 model.transform(frame)
