@@ -41,12 +41,13 @@ class Objective:
 
     metric: Metric
 
-    squared: ClassVar[bool] = True
+    squared: ClassVar[bool] = (
+        True  # then the tally alone gives the new centers, and a change of cost
+    )
     takes_numbers: ClassVar[bool] = True
     takes_categories: ClassVar[bool] = False
     takes_sparse: ClassVar[bool] = False
     unit_rows: ClassVar[bool] = False  # rows are brought to unit length first
-    sums_give_cost: ClassVar[bool] = False  # a change of cost follows from the tally alone
     variance_based: ClassVar[bool] = False  # the Calinski-Harabasz score applies
     cost_unit: ClassVar[float] = 1.0  # reported cost per unit of the metric's cost
     negligible: ClassVar[float] = 0.0  # a row at no more than this cost is on its center
@@ -58,17 +59,10 @@ class Objective:
 
     def update(self, statistic: Statistic, windows: Windows | None, rescan: Rescan) -> Centers:
         tally, offsets = statistic.tally, self.metric.offsets
-        width = tally.sums.shape[2] - 1 - offsets[-1]
+        width = tally.sums.shape[2] - 1 - int(offsets[-1])
         if not self.metric.categorical:
-            return tally.means
-        means = tally.means[:, :width]
-        # The mode is the first code of its column that reaches the column's greatest weight.
-        counters, starts = tally.counters(width), offsets[:-1]
-        greatest = np.repeat(
-            np.maximum.reduceat(counters, starts, axis=1), np.diff(offsets), axis=1
-        )
-        codes = np.where(counters == greatest, np.arange(offsets[-1]), offsets[-1])
-        return np.concatenate([means, np.minimum.reduceat(codes, starts, axis=1)], axis=1)
+            return tally.means(width)
+        return np.concatenate([tally.means(width), tally.modes(width, offsets)], axis=1)
 
     def distances(self, costs: Array) -> Array:
         """The distance that users see, from the metric's cost."""
@@ -76,7 +70,7 @@ class Objective:
 
 
 class Means(Objective):
-    takes_sparse = sums_give_cost = variance_based = True
+    takes_sparse = variance_based = True
 
     def distances(self, costs: Array) -> Array:
         return np.sqrt(costs)
@@ -85,12 +79,12 @@ class Means(Objective):
 class Cosine(Objective):
     """Between unit vectors, 1 - cosine is half the squared distance."""
 
-    takes_sparse = sums_give_cost = unit_rows = True
+    takes_sparse = unit_rows = True
     cost_unit = 0.5
     negligible = 1e-13  # float32 unit rows are up to 1e-7 off unit length
 
     def update(self, statistic: Statistic, windows: Windows | None, rescan: Rescan) -> Centers:
-        means = super().update(statistic, windows, rescan).copy()
+        means = super().update(statistic, windows, rescan)
         means[~means.any(axis=1), 0] = 1  # rows that cancel out cost the same in every direction
         return means / np.linalg.norm(means, axis=1, keepdims=True)
 

@@ -127,6 +127,10 @@ def _neighbors_together(numbers: Array, members: Array, edges: Array) -> Array:
 def _fill(centers: Array, terms: Any, offsets: Array, panels: Any) -> None:
     squared, gamma, scores = terms
     width, unit = len(panels.origin), gamma * panels.scale**2
+    for panel in range(len(panels.categories)):
+        for code in range(panels.categories.shape[1]):
+            for lane in range(LANES):
+                panels.categories[panel, code, lane] = unit
     for slot in range(len(panels.center_in)):
         center, panel, lane = panels.center_in[slot], slot // LANES, slot % LANES
         panels.start[slot] = 0.0 if center >= 0 else np.inf
@@ -141,7 +145,9 @@ def _fill(centers: Array, terms: Any, offsets: Array, panels: Any) -> None:
         panels.slop[slot] = ROUNDING * (np.sqrt(size) if squared else size) + TINY
         for column in range(len(offsets) - 1):
             own = int(centers[center, width + column])
-            panels.categories[panel, 0, lane] = unit
+            panels.categories[panel, own + 1, lane] = 0
+            if np.isnan(scores[own]):
+                continue
             for code in range(offsets[column], offsets[column + 1]):
                 panels.categories[panel, code + 1, lane] = unit * category_cost(code, own, scores)
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block, Centers, frozen
+from kmeans_spark.core.block import Array, Block, Centers
 from kmeans_spark.core.border import Shortcut
-from kmeans_spark.core.compiling import kernel
 from kmeans_spark.core.engine import Engine, Shard
 from kmeans_spark.core.objectives import Objective, Statistic
 from kmeans_spark.core.panels import Layout, group_count
@@ -95,7 +94,7 @@ class Passes:
         self._last: tuple[Screen, Statistic] | None = None
         self._shortcut = None
         # Where this is so, a pass needs nothing but sums from the rows.
-        self._derives_cost = self.objective.sums_give_cost and problem.nbytes > FEW_BYTES
+        self._derives_cost = self.objective.squared and problem.nbytes > FEW_BYTES
         if problem.driver_share and self._derives_cost:
             self._shortcut = Shortcut(problem.engine, self._run, problem.rows, problem.driver_share)
 
@@ -157,16 +156,11 @@ class Passes:
         self.cost = self._cost(centers)
 
     def _cost(self, centers: Centers) -> float:
-        """The measured cost, or else the last measured cost plus the change that the sums show.
-
-        Around any fixed origin o, rows of weight W and mean m cost
-        sum(w |x - o|^2) + W (|c - m|^2 - |m - o|^2) at center c, and the first term never changes.
-        """
+        """The measured cost, or else the last measured cost plus the change that the sums show."""
         totals, tally = self.statistic.totals, self.statistic.tally
         if totals is not None and not self._derives_cost:
             return math.fsum(totals[2].tolist())
-        varying = tally.weights()
-        _vary(frozen(centers), tally.means, self._screen.layout.origin, varying)
+        varying = tally.varying_costs(self.objective.metric, centers, self._screen.layout.origin)
         if totals is not None:
             self._anchor = float(totals[2].sum()), varying
         assert self._anchor is not None
@@ -182,17 +176,6 @@ class Passes:
         return self.problem.engine.run(
             task, f"look again at the rows of pass {self._count}", nbytes
         )
-
-
-@kernel
-def _vary(centers: Array, means: Array, origin: Array, weights: Array) -> None:
-    """Multiply each weight by |c - m|^2 - |m - o|^2."""
-    for cluster in range(len(centers)):
-        total = 0.0
-        for column in range(len(origin)):
-            offset = centers[cluster, column] - origin[column]
-            total += offset * (offset + 2 * (means[cluster, column] - centers[cluster, column]))
-        weights[cluster] *= -total
 
 
 def checksum(shard: Shard) -> Sums:

@@ -32,7 +32,7 @@ SINGLE_ROW_EFFORT = 1e8  # the most to spend on trying
 EFFORT = 8e9
 USUAL_BREATHS, GREATEST_EFFORT = 8, 2e11  # many centers need this many, and get more time
 FEWEST_BREATHS, MOST_BREATHS = 3, 60  # the most is per unit of the objective's patience
-RESTART_EFFORT = 2e7  # a breath this cheap leaves time to start again, once per extra patience
+RESTART_EFFORT = 4e6  # a breath this cheap leaves time to start again, once per extra patience
 
 
 class Search:
@@ -42,7 +42,8 @@ class Search:
         # The cost of one breath. The constants stand for per-row and per-center overheads.
         stored = block.nbytes / len(block) / 8 if block.sparse else 0
         width = block.numbers.shape[1] + block.codes.shape[1]
-        self.work = (k + 16) * (len(block) * ((4 * stored or width) + 8) + 100 * width) + 2e5
+        sums = 100 * width + 20 * len(self.objective.metric.scores)
+        self.work = (k + 16) * (len(block) * ((4 * stored or width) + 8) + sums) + 2e5
 
     def best(self, effort: float = 1.0) -> Run:
         """Seed and improve. A patient objective starts several times, where that is cheap."""

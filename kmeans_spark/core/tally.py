@@ -8,14 +8,23 @@ taken out again without leaving a trace, so only rows that change cluster need b
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block, csr_parts, frozen, mix, prefetch_row, weight_of
+from kmeans_spark.core.block import (
+    Array,
+    Block,
+    Centers,
+    csr_parts,
+    frozen,
+    mix,
+    prefetch_row,
+    weight_of,
+)
 from kmeans_spark.core.compiling import inlined, kernel
 from kmeans_spark.core.lanes import fma
+from kmeans_spark.core.metric import Metric, category_cost
 
 
 @dataclass(frozen=True)
@@ -26,19 +35,32 @@ class Tally:
     def merge(self, other: Tally) -> Tally:
         return Tally(add_pairs(self.sums, other.sums), self.members + other.members)
 
-    def counters(self, width: int) -> Array:
-        """The weight of each category in each cluster. Shape (k, codes)."""
-        return self.sums[:, 0, width:-1] + self.sums[:, 1, width:-1]
-
     def weights(self) -> Array:
         return self.sums[:, 0, -1] + self.sums[:, 1, -1]
 
-    @cached_property
-    def means(self) -> Array:
-        """Of the numbers, then of each category. The mean of copies is exactly their row."""
-        means = np.empty((len(self.sums), self.sums.shape[2] - 1))
+    def means(self, width: int) -> Array:
+        """Of the numbers. The mean of copies is exactly their row."""
+        means = np.empty((len(self.sums), width))
         _means(self.sums, means)
         return means
+
+    def modes(self, width: int, offsets: Array) -> Array:
+        """Each cluster's heaviest code in each categorical column; the first, if several are."""
+        modes = np.empty((len(self.sums), len(offsets) - 1))
+        _modes(self.sums, width, frozen(offsets), modes)
+        return modes
+
+    def varying_costs(self, metric: Metric, centers: Centers, origin: Array) -> Array:
+        """Each cluster's squared cost at these centers, less a term that is fixed for each row.
+
+        Around any origin o, rows of weight W and mean m cost
+        sum(w |x - o|^2) + W (|c - m|^2 - |m - o|^2) at center c, and the first term is left out.
+        """
+        costs = np.empty(len(centers))
+        _varying_costs(
+            self.sums, frozen(centers), origin, metric.terms, frozen(metric.offsets), costs
+        )
+        return costs
 
     def move(
         self, block: Block, rows: Array, new: Array, labels: Array, places: Array
@@ -88,15 +110,57 @@ def _add_pairs(a: Array, b: Array, total: Array) -> None:
             total[i, 1, at] = a[i, 1, at] + (lost + b[i, 1, at])
 
 
+@inlined
+def _mean(sums: Array, cluster: int, column: int) -> float:
+    weight, weight_low = two_sum(sums[cluster, 0, -1], sums[cluster, 1, -1])
+    high, low = two_sum(sums[cluster, 0, column], sums[cluster, 1, column])
+    guess = high / weight
+    remainder = fma(-guess, weight, high) + low - guess * weight_low
+    return guess + remainder / weight if weight > 0 else 0.0
+
+
+@inlined
+def _total(sums: Array, cluster: int, at: int) -> float:
+    return sums[cluster, 0, at] + sums[cluster, 1, at]
+
+
 @kernel
 def _means(sums: Array, means: Array) -> None:
     for cluster in range(len(means)):
-        weight, weight_low = two_sum(sums[cluster, 0, -1], sums[cluster, 1, -1])
         for column in range(means.shape[1]):
-            high, low = two_sum(sums[cluster, 0, column], sums[cluster, 1, column])
-            guess = high / weight
-            remainder = fma(-guess, weight, high) + low - guess * weight_low
-            means[cluster, column] = guess + remainder / weight if weight > 0 else 0.0
+            means[cluster, column] = _mean(sums, cluster, column)
+
+
+@kernel
+def _modes(sums: Array, width: int, offsets: Array, modes: Array) -> None:
+    for cluster in range(len(modes)):
+        for column in range(modes.shape[1]):
+            greatest = -np.inf
+            for code in range(offsets[column], offsets[column + 1]):
+                weight = _total(sums, cluster, width + code)
+                if weight > greatest:
+                    greatest, modes[cluster, column] = weight, code
+
+
+@kernel
+def _varying_costs(
+    sums: Array, centers: Array, origin: Array, terms: Any, offsets: Array, costs: Array
+) -> None:
+    width, (_, gamma, scores) = len(origin), terms
+    for cluster in range(len(centers)):
+        weight, numeric, mismatch = _total(sums, cluster, -1), 0.0, 0.0
+        for column in range(width):
+            center = centers[cluster, column]
+            offset = center - origin[column]
+            numeric -= offset * (offset + 2 * (_mean(sums, cluster, column) - center))
+        for column in range(len(offsets) - 1):
+            own = int(centers[cluster, width + column])
+            if np.isnan(scores[own]):
+                mismatch += weight - _total(sums, cluster, width + own)
+                continue
+            for code in range(offsets[column], offsets[column + 1]):
+                mismatch += _total(sums, cluster, width + code) * category_cost(code, own, scores)
+        costs[cluster] = weight * numeric + gamma * mismatch
 
 
 @kernel

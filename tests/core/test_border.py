@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kmeans_spark.core import border
 from kmeans_spark.core.block import Block
 from kmeans_spark.core.metric import Metric
-from kmeans_spark.core.objectives import Cosine, Means
+from kmeans_spark.core.objectives import Cosine, Means, Prototypes
 from tests.core.test_loop import problem_of, traced
 from tests.fits import blobs
 
@@ -32,7 +32,7 @@ def with_room(block, objective, cuts, start, share, max_iter=300):
     seed=st.integers(0, 2**32),
     width=st.sampled_from([1, 2, 3, 40]),
     k=st.sampled_from([1, 2, 7, 40]),
-    form=st.sampled_from(["plain", "grid", "sorted", "weighted", "cosine", "sparse"]),
+    form=st.sampled_from(["plain", "grid", "sorted", "weighted", "cosine", "sparse", "mixed"]),
     share=st.sampled_from([0.001, 0.1, 0.9]),
     max_iter=st.sampled_from([9, 300]),
     cuts=st.lists(st.integers(0, 2000), max_size=3),
@@ -43,9 +43,13 @@ def test_every_step_is_that_of_a_full_pass(seed, width, k, form, share, max_iter
     if form == "cosine":
         rows, objective = rows / np.linalg.norm(rows, axis=1, keepdims=True), Cosine(Metric())
     rows = (rows * 3).round() if form == "grid" else rows
-    start = rows[:k]
+    start, codes = rows[:k], None
+    if form == "mixed":
+        codes = np.random.default_rng(seed).integers(3, size=(2000, 1))
+        objective = Prototypes(Metric(True, 0.5, np.array([0, 3]), np.full(3, np.nan)))
+        start = np.hstack([start, codes[:k]])
     rows = rows[np.argsort(rows[:, 0])] if form == "sorted" else rows
-    block = Block.of(scipy.sparse.csr_array(rows) if form == "sparse" else rows, None, weights)
+    block = Block.of(scipy.sparse.csr_array(rows) if form == "sparse" else rows, codes, weights)
     right, right_steps, _ = with_room(block, objective, cuts, start, 0, max_iter)
     run, steps, _ = with_room(block, objective, cuts, start, share, max_iter)
     assert (run.ending, run.tied, len(steps)) == (right.ending, right.tied, len(right_steps))

@@ -1,5 +1,7 @@
 """The loop, with every objective, against the naive reference."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,13 +9,15 @@ import sklearn.cluster
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from kmeans_spark.core import passes
 from kmeans_spark.core.block import Block
-from kmeans_spark.core.engine import LocalEngine
+from kmeans_spark.core.engine import LocalEngine, LocalShard
 from kmeans_spark.core.loop import Limits, iterate
 from kmeans_spark.core.metric import Metric
 from kmeans_spark.core.objectives import Cosine, Means, Medians, Modes, Prototypes
 from kmeans_spark.core.passes import Problem
 from kmeans_spark.core.screen import Screen
+from kmeans_spark.core.tracker import tracked
 from tests.fits import blobs
 from tests.reference import Ambiguous, Reference
 
@@ -34,10 +38,12 @@ def problem_of(block, objective, cuts=()):
 
 
 def traced(problem, centers, max_iter=300):
+    """A run as on a large table, where the steps' costs are derived from the sums."""
     seen = []
-    run = iterate(
-        problem, centers, Limits(max_iter), lambda steps, at: seen.append((at, steps[-1]))
-    )
+    with mock.patch.object(passes, "FEW_BYTES", 0):
+        run = iterate(
+            problem, centers, Limits(max_iter), lambda steps, at: seen.append((at, steps[-1]))
+        )
     return run, seen
 
 
@@ -102,8 +108,9 @@ def test_scored_categories_match_the_reference_until_they_cycle(seed):
         problem_of(block, Modes(Metric(True, 1.0, LEVELS * np.arange(4), scores))), rows[:3]
     )
     assert run.ending == ("cycle" if len(expected) == 50 else "no label changed")
-    for (centers, _), (right, _, _) in zip(seen, expected, strict=False):
+    for (centers, step), (right, _, cost) in zip(seen, expected, strict=False):
         np.testing.assert_array_equal(centers, right)
+        assert step.cost == pytest.approx(cost, rel=1e-9)
 
 
 @pytest.mark.parametrize(("count", "width", "k"), [(5000, 2, 100), (4000, 16, 32), (3000, 130, 70)])
@@ -134,16 +141,34 @@ def test_the_screen_is_exact_at_any_magnitude(seed, power, offset, far, squared)
     assert run.cost == pytest.approx(table.min(axis=1).sum(), rel=1e-12, abs=0)
 
 
-@pytest.mark.parametrize("offset", [0, 1.7e9])
-def test_sparse_rows_give_what_their_dense_form_gives(offset):
-    rows = blobs(300, 40, 5) * (np.random.default_rng(0).random((300, 40)) < 0.2)
+@given(
+    seed=st.integers(0, 2**32),
+    offset=st.sampled_from([0, 1.7e9]),
+    unit=st.sampled_from([1e-60, 1, 1e60]),
+)
+def test_sparse_rows_give_what_their_dense_form_gives(seed, offset, unit):
+    rows = blobs(300, 40, 5, seed, 1) * (np.random.default_rng(seed).random((300, 40)) < 0.2)
     rows[:, 3] += offset
+    rows *= unit
     runs = [
         traced(problem_of(Block.of(form), Means(Metric()), [100]), rows[:6])[0]
         for form in (rows, scipy.sparse.csr_array(rows))
     ]
     np.testing.assert_array_equal(runs[0].centers, runs[1].centers)
     assert runs[0].cost == pytest.approx(runs[1].cost, rel=1e-9)
+
+
+@given(seed=st.integers(0, 2**32), order=st.lists(st.integers(0, 11), min_size=2, max_size=12))
+def test_a_block_may_miss_repeat_or_go_back_in_its_passes(seed, order):
+    rows = blobs(400, 2, 5, seed, spread=1)
+    screens, shard = [Screen.of(Metric(), rows[:6])], LocalShard(Block.of(rows))
+    for jump in np.random.default_rng(seed).normal(size=(11, 6, 2)):
+        screens.append(screens[-1].then(screens[-1].centers + jump / 5))
+    for screen in (screens[at] for at in order):
+        right = Reference("kmeans").costs(rows, screen.centers).argmin(axis=1)
+        with tracked(shard, "run", screen) as (bounds, statistic):
+            np.testing.assert_array_equal(bounds.labels, right)
+            np.testing.assert_array_equal(statistic.tally.members, np.bincount(right, minlength=6))
 
 
 def test_a_run_out_of_iterations_says_so_and_describes_its_last_centers():
