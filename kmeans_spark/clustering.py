@@ -25,7 +25,7 @@ from kmeans_spark.model.summary import Summary, fit_summary
 from kmeans_spark.model.training import train
 from kmeans_spark.report.showing import Showable
 from kmeans_spark.spark import params
-from kmeans_spark.spark.frames import FrameTable, column, kind_of, predictions
+from kmeans_spark.spark.frames import FrameTable, by_rows, column, kind_of, predictions
 from kmeans_spark.tables.ml_persistence import ModelReader, ModelWriter
 
 
@@ -164,7 +164,7 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
     def _transform(self, dataset: Any) -> Any:
         with options_named(params.OPTION_NAMES):
             model = self._reading(dataset)
-        names = self._added(dataset)
+        names, dataset = self._added(dataset), by_rows(dataset)
         cluster, *distance = predictions(
             dataset, model, model.encoder.reader(), "distanceCol" in names
         )

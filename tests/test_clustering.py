@@ -167,6 +167,21 @@ def test_invalid_rows_follow_handle_invalid(spark):
     assert predicted(model.setHandleInvalid("keep").setFeaturesCol("v"), vectors) == [1, None]
 
 
+@pytest.mark.spark35
+@pytest.mark.parametrize("size", [2, 1000])
+def test_vectors_straight_from_parquet_or_the_cache_are_predicted(spark, cli, tmp_path, size):
+    rows = [(at % 2, Vectors.sparse(size, {at % 2: 1.0})) for at in range(9)]
+    spark.createDataFrame(rows, ["odd", "features"]).write.parquet(path := str(tmp_path / "rows"))
+    frame = spark.read.parquet(path)
+    for source in (frame, frame.select("features", "odd").cache()):
+        for estimator in (ours.KMeans(), ours.KMeans(featuresCols=["odd"])):
+            found = estimator.fit(source).transform(source).collect()
+            assert len(found) == 9 and all(row.prediction == row.odd for row in found)
+    source.unpersist()
+    written = cli("fit", path, "--k", 2, "--engine", "spark", "--no-report").assignments
+    assert len(written) == 9 and all(row["cluster"] == row["odd"] for row in written)
+
+
 def test_dense_and_null_rows_among_sparse_vectors_are_read(spark):
     sparse = [(Vectors.sparse(1000, {at % 2: 1.0}),) for at in range(31)]
     frame = spark.createDataFrame(

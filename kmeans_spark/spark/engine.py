@@ -44,7 +44,7 @@ class SparkEngine:
         self.spark, self.source, self.id = frame.sparkSession, source, uuid.uuid4().hex
         # The filter changes no row. It keeps this plan apart from all others in Spark's cache.
         self._frame = frame.where(F.lit(self.id).isNotNull())
-        self._once, self._sweeps = once, SWEEPS
+        self._once, self._interrupted = once, False
         self._encoding: Callable[[Any], Block] | None = None
         self._seen: dict[str, int] = {}
         self._homes: set[str] = set()
@@ -63,7 +63,7 @@ class SparkEngine:
             with self._described(purpose, self.id):
                 outcome = (self._pass if self._launcher else self._first_pass)(task, nbytes)
         except BaseException:  # Ctrl-C does not always come as a KeyboardInterrupt
-            self._sweeps = SWEEPS_AFTER_CANCEL
+            self._interrupted = True
             raise
         measured = {"rows": outcome.rows}
         if self._encoding:
@@ -76,11 +76,12 @@ class SparkEngine:
 
     def close(self) -> None:
         """Cancel what still runs, and drop the cache and the files."""
-        with suppress(Exception):
-            if is_connect(self.spark):
-                self.spark.interruptTag(self.id)
-            else:
-                self.spark.sparkContext.cancelJobsWithTag(self.id)
+        if self._interrupted:  # only then, since the threads of a CrossValidator share their tags
+            with suppress(Exception):
+                if is_connect(self.spark):
+                    self.spark.interruptTag(self.id)
+                else:
+                    self.spark.sparkContext.cancelJobsWithTag(self.id)
         with suppress(Exception), self._described("remove scratch files", f"{self.id}-done"):
             self._release()  # what this misses goes with its executor
 
@@ -170,7 +171,7 @@ class SparkEngine:
     def _sweep(self) -> None:
         """Remove the scratch files. Spark deals a job's tasks round the executors that are free."""
         visited: set[str] = set()
-        for attempt in range(self._sweeps):
+        for attempt in range(SWEEPS_AFTER_CANCEL if self._interrupted else SWEEPS):
             if (executors := cluster.executors(self.spark)) == 0:
                 break
             tasks = (executors or max(len(self._homes), 1)) << min(attempt, SWEEPS)

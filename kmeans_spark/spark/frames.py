@@ -134,6 +134,17 @@ class FrameTable:
             engine.close()
 
 
+def by_rows(frame: Any) -> Any:
+    """The same rows, in a plan that `predictions` can be added to.
+
+    From Spark 4.2, a UDF straight over a columnar source fails if any column is a Vector or another
+    user-defined type. A filter that keeps every row, and that the optimizer cannot fold, avoids it.
+    """
+    if '"type":"udt"' not in frame.schema.json():
+        return frame
+    return frame.where(F.exists(F.array(F.lit(True)), lambda true: true))
+
+
 def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) -> list[Any]:
     """Lazy columns: the cluster, and the distance if wanted. Only features go to Python."""
     call = shipped(partial(predict_columns, model, reader, with_distances))

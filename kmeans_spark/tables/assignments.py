@@ -125,11 +125,13 @@ def assess_on_spark(table: Any, model: Model) -> Assessment:
 
 def write_on_spark(table: Any, model: Model, wanted: Assignments, folder_uri: str) -> None:
     """A folder of parts."""
-    from kmeans_spark.spark.frames import column, predictions
+    from kmeans_spark.spark.frames import by_rows, column, predictions
 
     ours = predictions(table.frame, model, model.encoder.reader(table.cells), with_distances=True)
     named = [value.alias(name) for value, name in zip(ours, wanted.added, strict=True)]
-    writer = table.frame.select(*map(column, wanted.kept), *named).write.format(wanted.format)
+    writer = (
+        by_rows(table.frame).select(*map(column, wanted.kept), *named).write.format(wanted.format)
+    )
     if wanted.format == "csv":
         writer = writer.options(
             header=True,

@@ -244,6 +244,13 @@ def test_two_fits_at_once_do_not_disturb_each_other(spark, tidy):
     np.testing.assert_array_equal(quick.result().centers, fit(ArrowTable(table()), other).centers)
 
 
+def test_a_fit_that_ends_well_cancels_nothing(spark, tidy):
+    """Threads can share their job tags, so cancelling could hit another fit's job."""
+    with mock.patch.object(type(spark.sparkContext), "cancelJobsWithTag") as cancel:
+        assert_undisturbed(fit(FrameTable(frame(spark))))
+    cancel.assert_not_called()
+
+
 def test_fifty_fits_do_not_grow_memory_or_disk(spark, tidy):
     brief = SETTINGS.model_copy(update={"max_iter": 0})
     once = partial(fit, FrameTable(frame(spark)), brief)
