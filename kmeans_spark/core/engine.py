@@ -45,7 +45,7 @@ class Engine(Protocol):
 
     @property
     def room(self) -> int:
-        """The bytes of rows worth bringing to the driver to save passes."""
+        """The most bytes of rows that may be brought to the driver to save passes."""
 
     def encode(self, encoding: Callable[[Any], Block]) -> None:
         """Set how loaded rows become blocks."""

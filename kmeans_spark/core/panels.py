@@ -49,9 +49,9 @@ class Layout:
         k, width = len(centers), centers.shape[1] - metric.categorical
         panels = -(-k // LANES)
         numbers = centers[:, :width]
-        # Medians, so that one far center does not blunt the screen for all the others.
+        # Middle values, so that one far center does not blunt the screen for all the others.
         some = numbers[:: k // FRAME_CENTERS + 1]
-        origin = np.sort(some, axis=0)[len(some) // 2].copy()
+        origin = some[np.einsum("ij,ij->i", some, some).argsort()[len(some) // 2]].copy()
         sizes = sorted(np.abs(some - origin).max(axis=1, initial=0.0).tolist())
         typical = max(
             sizes[len(some) // 2] or sizes[-1], metric.gamma**0.5 if metric.categorical else 0

@@ -20,6 +20,8 @@ from kmeans_spark.core.quantiles import Windows
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.tracker import tracked
 
+WORTH_FETCHING = 32 << 20  # bytes of rows that take about as long as three empty jobs
+STATISTICS_FETCHED = 4  # or as much as two passes bring from two tasks, if that is more
 ROW_OVERHEAD = 8  # bytes for a weight or a place
 FEW_BYTES = 15_000  # measuring the cost of so few rows is quicker than deriving it
 REMEASURE = 1e-4  # a cost derived from sums is measured afresh once it falls to this share
@@ -33,12 +35,14 @@ class Problem:
     objective: Objective
     rows: int
     nbytes: int  # of all blocks
+    width: int = 0  # of a center's numbers
     sparse: bool = False
 
-    @property
-    def driver_share(self) -> float:
-        """How much of the rows may be brought to the driver, to spare the engine passes."""
-        return self.engine.room / (self.nbytes + ROW_OVERHEAD * self.rows)
+    def driver_share(self, k: int) -> float:
+        """How much of the rows is worth bringing to the driver, to spare the engine passes."""
+        statistic = 16 * k * (self.width + len(self.objective.metric.scores))
+        worth = max(WORTH_FETCHING, STATISTICS_FETCHED * statistic)
+        return min(self.engine.room, worth) / (self.nbytes + ROW_OVERHEAD * self.rows)
 
     def measure(self, candidates: Sequence[Centers]) -> list[Array]:
         """In one pass, each candidate's rows, weight and cost per cluster. Shape (3, k)."""
@@ -95,8 +99,9 @@ class Passes:
         self._shortcut = None
         # Where this is so, a pass needs nothing but sums from the rows.
         self._derives_cost = self.objective.squared and problem.nbytes > FEW_BYTES
-        if problem.driver_share and self._derives_cost:
-            self._shortcut = Shortcut(problem.engine, self._run, problem.rows, problem.driver_share)
+        if problem.engine.room and self._derives_cost:
+            share = problem.driver_share(k)
+            self._shortcut = Shortcut(problem.engine, self._run, problem.rows, share)
 
     @property
     def statistic(self) -> Statistic:

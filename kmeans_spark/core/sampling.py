@@ -54,14 +54,13 @@ def in_process(whole: Problem, block: Block, k: int) -> Problem:
     # Each part keeps its own sums and centers, which must not outweigh the rows many times over.
     affordable = max(block.nbytes, PART_BYTES) // (24 * k * max(width, 1))
     parts = max(min(parts * (1 + block.nbytes // PART_BYTES), affordable), 1)
-    return Problem(
-        LocalEngine(block.split(parts)), whole.objective, len(block), block.nbytes, block.sparse
-    )
+    engine = LocalEngine(block.split(parts))
+    return replace(whole, engine=engine, rows=len(block), nbytes=block.nbytes)
 
 
 def within_reach(problem: Problem, k: int) -> Problem:
     """A table that the driver has room for is brought there, which saves all further jobs."""
-    if problem.driver_share < 1:
+    if problem.driver_share(k) < 1:
         return problem
     return in_process(problem, Block.join(problem.engine.run(_block, "fetch the rows").blocks), k)
 

@@ -22,7 +22,7 @@ from kmeans_spark.core.block import (
     prefetch_row,
     weight_of,
 )
-from kmeans_spark.core.compiling import inlined, kernel
+from kmeans_spark.core.compiling import inlined, kernel, reordered
 from kmeans_spark.core.lanes import fma
 from kmeans_spark.core.metric import Metric, category_cost
 
@@ -142,17 +142,28 @@ def _modes(sums: Array, width: int, offsets: Array, modes: Array) -> None:
                     greatest, modes[cluster, column] = weight, code
 
 
+@inlined
+def _varying_term(mean: float, center: float, origin: float) -> float:
+    return (origin - center) * ((center - origin) + 2 * (mean - center))
+
+
+@reordered
+def _varying_numbers(sums: Array, centers: Array, origin: Array, cluster: int) -> float:
+    total = 0.0
+    for column in range(len(origin)):
+        total += _varying_term(
+            _mean(sums, cluster, column), centers[cluster, column], origin[column]
+        )
+    return total
+
+
 @kernel
 def _varying_costs(
     sums: Array, centers: Array, origin: Array, terms: Any, offsets: Array, costs: Array
 ) -> None:
     width, (_, gamma, scores) = len(origin), terms
     for cluster in range(len(centers)):
-        weight, numeric, mismatch = _total(sums, cluster, -1), 0.0, 0.0
-        for column in range(width):
-            center = centers[cluster, column]
-            offset = center - origin[column]
-            numeric -= offset * (offset + 2 * (_mean(sums, cluster, column) - center))
+        weight, mismatch = _total(sums, cluster, -1), 0.0
         for column in range(len(offsets) - 1):
             own = int(centers[cluster, width + column])
             if np.isnan(scores[own]):
@@ -160,7 +171,9 @@ def _varying_costs(
                 continue
             for code in range(offsets[column], offsets[column + 1]):
                 mismatch += _total(sums, cluster, width + code) * category_cost(code, own, scores)
-        costs[cluster] = weight * numeric + gamma * mismatch
+        costs[cluster] = (
+            weight * _varying_numbers(sums, centers, origin, cluster) + gamma * mismatch
+        )
 
 
 @kernel

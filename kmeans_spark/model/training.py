@@ -77,7 +77,7 @@ def train(
         progress.prepared(model, roles.left_out, fingerprint)
         nbytes = surveyed.nbytes * rows // surveyed.rows
         sparse = any(column.sparse for column in roles.numeric)
-        problem = Problem(engine, model.objective, rows, nbytes, sparse)
+        problem = Problem(engine, model.objective, rows, nbytes, model.encoder.width, sparse)
         fitted = Fitting(problem, plan, progress).fit()
         sizes, weights, costs = fitted.run.totals
         training = {

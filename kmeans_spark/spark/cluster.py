@@ -14,7 +14,6 @@ MOST_TASKS = 2000  # per pass, where the cluster's size has no other bound
 CONNECT_TASKS = 200  # a Connect server may grow unasked; this is Spark's own default width
 DRIVER_BYTES = 128 << 20  # results that the driver takes at once; more are merged on executors
 ROOM_SETTING = "spark.kmeans.maxDriverRowsSize"
-ROOM = "32m"  # fetching this much takes about as long as three jobs
 HIDDEN = "hidden"
 
 
@@ -38,8 +37,8 @@ def driver_bytes(spark: Any) -> int:
 
 def room_for_rows(spark: Any) -> int:
     """The bytes of rows that the driver may fetch, to iterate on them itself."""
-    text = setting(spark, ROOM_SETTING, ROOM)
-    if (asked := _bytes(ROOM if text == HIDDEN else text)) is None:
+    text = setting(spark, ROOM_SETTING, str(DRIVER_BYTES))
+    if (asked := DRIVER_BYTES if text == HIDDEN else _bytes(text)) is None:
         raise InputError(f'{ROOM_SETTING} must be a size such as 32m, or 0, but it is "{text}".')
     return min(asked, driver_bytes(spark))
 

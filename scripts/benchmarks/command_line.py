@@ -209,5 +209,4 @@ def submit(bench):
         "table, whole spark-submit, defaults",
         partial(submit_job, "fit", path, "--k", k, "--overwrite", "--out", bench.folder / "out"),
         {"MLlib": partial(spark_submit, script, path, bench.folder / "peer", k)},
-        repeats=1,
     )

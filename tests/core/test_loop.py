@@ -34,7 +34,14 @@ LEVELS = 4  # categories per column
 def problem_of(block, objective, cuts=()):
     edges = [0, *sorted(cuts), len(block)]
     blocks = [block.take(slice(a, b)) for a, b in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
-    return Problem(LocalEngine(blocks), objective, len(block), block.nbytes)
+    return Problem(
+        LocalEngine(blocks),
+        objective,
+        len(block),
+        block.nbytes,
+        block.numbers.shape[1],
+        block.sparse,
+    )
 
 
 def traced(problem, centers, max_iter=300):
