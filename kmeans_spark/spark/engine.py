@@ -14,11 +14,13 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
+from py4j.protocol import Py4JError
 from pyspark.sql import functions as F
 
 from kmeans_spark.core.block import Block
 from kmeans_spark.core.engine import Result, Shard
 from kmeans_spark.core.errors import InputError, NoRows
+from kmeans_spark.core.passes import checksum
 from kmeans_spark.features.encoder import CHANGED
 from kmeans_spark.spark import cluster
 from kmeans_spark.spark.launchers import FrameLauncher, RddLauncher, map_partitions, results
@@ -44,7 +46,7 @@ class SparkEngine:
         self.spark, self.source, self.id = frame.sparkSession, source, uuid.uuid4().hex
         # The filter changes no row. It keeps this plan apart from all others in Spark's cache.
         self._frame = frame.where(F.lit(self.id).isNotNull())
-        self._once, self._interrupted = once, False
+        self._once, self._interrupted, self._rereads = once, False, False
         self._encoding: Callable[[Any], Block] | None = None
         self._seen: dict[str, int] = {}
         self._homes: set[str] = set()
@@ -62,16 +64,20 @@ class SparkEngine:
         try:
             with self._described(purpose, self.id):
                 outcome = (self._pass if self._launcher else self._first_pass)(task, nbytes)
-        except BaseException:  # Ctrl-C does not always come as a KeyboardInterrupt
+        except BaseException as error:  # Ctrl-C does not always come as a KeyboardInterrupt
             self._interrupted = True
+            if isinstance(error, Py4JError) and isinstance(error.__context__, KeyboardInterrupt):
+                raise error.__context__ from None  # PySpark tripped while unwinding from it
             raise
-        measured = {"rows": outcome.rows}
+        measured, unchecked = {"rows": outcome.rows}, "checksum" not in self._seen
         if self._encoding:
             measured["checksum"] = outcome.checksum
         if any(self._seen.setdefault(name, value) != value for name, value in measured.items()):
             raise InputError(CHANGED)
         if outcome.value is None:
             raise NoRows
+        if self._rereads and self._encoding and unchecked:  # this may be the fit's last pass
+            self.run(checksum, "check that the rows stay the same")
         return outcome.value
 
     def close(self) -> None:
@@ -133,7 +139,8 @@ class SparkEngine:
                 return
             self._use_scratch = False
         self._launcher = FrameLauncher(rows, tasks, pickles=False)
-        if not (self._once or self._launcher.persist()):
+        self._rereads = not (self._once or self._launcher.persist())
+        if self._rereads:
             log.warning("Spark refused to persist the rows, so each pass reads the input again.")
 
     def _from_scratch(self, task: Callable[[Shard], Any], nbytes: int) -> Outcome | None:

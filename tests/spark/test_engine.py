@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 import psutil
 import pytest
+from py4j.protocol import Py4JNetworkError
 from pyspark.sql import functions as F
 
 from kmeans_spark.core import border
@@ -249,6 +250,17 @@ def test_a_fit_that_ends_well_cancels_nothing(spark, tidy):
     with mock.patch.object(type(spark.sparkContext), "cancelJobsWithTag") as cancel:
         assert_undisturbed(fit(FrameTable(frame(spark))))
     cancel.assert_not_called()
+
+
+def test_ctrl_c_is_raised_though_pyspark_fails_while_it_unwinds(spark, tidy):
+    def trip(*_):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            raise Py4JNetworkError("no answer")
+
+    with mock.patch.object(launchers.RddLauncher, "launch", trip), pytest.raises(KeyboardInterrupt):
+        fit(FrameTable(frame(spark)))
 
 
 def test_fifty_fits_do_not_grow_memory_or_disk(spark, tidy):
