@@ -6,6 +6,7 @@ Run it on a quiet machine. docs/performance.md gives the method and the figures.
 """
 
 import argparse
+import gc
 import os
 import sys
 import tempfile
@@ -49,6 +50,7 @@ def main():
                 SUITES[name](bench, *([shapes.split(",")] if shapes else []))
                 measured.append(bench.measured)
             print_rows(measured)
+    gc.collect()  # over Connect, an MLlib model that is freed at exit hangs the process
 
 
 if __name__ == "__main__":
