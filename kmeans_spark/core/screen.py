@@ -23,6 +23,7 @@ from kmeans_spark.core.metric import Metric, row_cost
 from kmeans_spark.core.panels import Layout, Panels, add_travel
 
 TILE_CELLS, TILE_ROWS = 1 << 18, 256  # a tile's rows stay within the second-level cache
+NARROW = 8  # fewer columns than this are quicker to copy one column at a time
 KEPT_TILES = 8  # each takes about a megabyte at most
 INFINITE_KEY, LARGEST_KEY = 0x7F800000, 0x7F000000  # the bits of infinity, and of 1.7e38
 INFINITY = np.float32(np.inf)
@@ -42,6 +43,7 @@ class _Tile(NamedTuple):
     best: Array  # (3, rows) int32: over all groups, the least key, the second, and its group
     slop: Array  # (rows,) float32
     lengths: Array  # (rows,) float32
+    limits: Array  # (rows,) float32: a center screened at or under this may be the nearest
 
 
 @lru_cache(maxsize=KEPT_TILES)
@@ -56,6 +58,7 @@ def _tile(thread: int, width: int, categorical: int, groups: int) -> _Tile:
         np.empty(groups, np.int64),
         np.empty((groups + 1, 2, size + LANES), np.int32),
         np.empty((3, size), np.int32),
+        np.empty(size, np.float32),
         np.empty(size, np.float32),
         np.empty(size, np.float32),
     )
@@ -149,7 +152,12 @@ def _revisit(
 
 @inlined
 def _gather(numbers: Array, codes: Array, rows: Array, size: int, panels: Any, tile: Any) -> None:
-    for i in range(size):
+    narrow = numbers.shape[1] < NARROW
+    for column in range(numbers.shape[1] if narrow else 0):
+        origin = panels.origin[column]
+        for i in range(size):
+            tile.numbers[i, column] = (numbers[np.uint32(rows[i]), column] - origin) * panels.scale
+    for i in range(0 if narrow else size):
         prefetch_row(numbers, rows, i)
         row = np.uint32(rows[i])
         for column in range(numbers.shape[1]):
@@ -205,7 +213,7 @@ def _panel_costs(panel: int, at: int, squared: bool, panels: Any, tile: Any) -> 
 @inlined
 def _screen_group(group: int, size: int, squared: bool, panels: Any, tile: Any) -> None:
     members, count = tile.members[group], tile.counts[group]
-    found, first_panel = tile.keys[-1], panels.edges[group]
+    found, first_panel = tile.keys[group if count == size else -1], panels.edges[group]
     for at in range(ROWS):
         members[count + at] = 0  # spare places hold the tile's first row
     for at in range(count + ROWS):
@@ -226,10 +234,11 @@ def _screen_group(group: int, size: int, squared: bool, panels: Any, tile: Any) 
         lanes.store_two_least(first, second, found, at, at + found.shape[1])
     # From here on rows are in tile order, so that the loops vectorize and cannot mispredict.
     firsts, seconds = tile.keys[group, 0], tile.keys[group, 1]
-    for i in range(size):
-        firsts[i] = seconds[i] = NO_KEY
-    for at in range(count):
-        firsts[members[at]], seconds[members[at]] = found[0, at], found[1, at]
+    if count < size:
+        for i in range(size):
+            firsts[i] = seconds[i] = NO_KEY
+        for at in range(count):
+            firsts[members[at]], seconds[members[at]] = found[0, at], found[1, at]
     least, runner_up, winner = tile.best[0], tile.best[1], tile.best[2]
     for i in range(size):
         key, before = firsts[i], least[i]
@@ -255,20 +264,25 @@ def _decide(
 ) -> int:
     """Store each row's nearest center and its upper bound. Returns how many rows are tied."""
     squared, more, ties = exact[3][0], np.float32(1) + error, 0
+    keys, seconds, groups = tile.best[0], tile.best[1], tile.best[2]
+    slops, uppers, limits = tile.slop, tile.lengths, tile.limits
     for i in range(size):
-        key, group = tile.best[0, i], np.uint32(tile.best[2, i])
-        slot = np.uint64(panels.edges[group] * LANES + (key & panels.tag_mask))
-        cost, slop = lanes.float_of(min(key | panels.tag_mask, INFINITE_KEY)), panels.slop[slot]
-        upper = (np.sqrt(cost) if squared else cost) * more + slop
-        limit = (upper + slop) * more * more
-        limit = limit * limit if squared else limit
-        label = panels.center_in[slot]
-        if _cost_under(tile.best[1, i], panels) <= limit:
-            label, tied = _settle(exact, np.int64(rows[i]), i, limit, panels, tile)
-            tile.best[2, i] = -1  # no group's least is ruled out, so the row stays in doubt
+        slot = np.uint64(panels.edges[np.uint32(groups[i])] * LANES + (keys[i] & panels.tag_mask))
+        labels[i], slops[i] = panels.center_in[slot], panels.slop[slot]
+    doubts = 0
+    for i in range(size):  # on its own, this loop vectorizes
+        cost = lanes.float_of(min(np.int32(keys[i] | panels.tag_mask), np.int32(INFINITE_KEY)))
+        uppers[i] = (np.sqrt(cost) if squared else cost) * more + slops[i]
+        limit = (uppers[i] + slops[i]) * more * more
+        limits[i] = limit * limit if squared else limit
+        doubts += _cost_under(seconds[i], panels) <= limits[i]
+    for i in range(size if doubts else 0):
+        if _cost_under(seconds[i], panels) <= limits[i]:
+            labels[i], tied = _settle(exact, np.int64(rows[i]), i, limits[i], panels, tile)
+            groups[i] = -1  # no group's least is ruled out, so the row stays in doubt
             ties += tied
-        labels[i], tile.slop[i] = label, slop
-        bounds.upper[np.uint32(rows[i])] = upper - bounds.travel[np.uint32(label)] * LESS
+    for i in range(size):
+        bounds.upper[np.uint32(rows[i])] = uppers[i] - bounds.travel[np.uint32(labels[i])] * LESS
     return ties
 
 
