@@ -42,6 +42,7 @@ SETTINGS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "ERROR",
     "spark.locality.wait": "10s",
+    "spark.kmeans.maxDriverRowsSize": "0",  # every pass is to be measured on the executors
     "spark.python.unix.domain.socket.enabled": "true",
 }
 ROLES = "Python worker", "Python driver", "JVM executor", "JVM driver"

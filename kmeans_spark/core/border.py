@@ -16,7 +16,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block, Centers, frozen
 from kmeans_spark.core.bounds import LESS
-from kmeans_spark.core.engine import Engine, LocalEngine, Shard, thread_count
+from kmeans_spark.core.engine import Engine, LocalEngine, Shard, fetch, thread_count
 from kmeans_spark.core.objectives import Statistic
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.tally import Tally
@@ -88,7 +88,7 @@ class Shortcut:
     def _fetch(self, screen: Screen, whole: Statistic, margin: float) -> None:
         self._held, began = None, perf_counter()
         task = partial(_border, self._run, screen, margin, self._share)
-        border = self._engine.run(task, "fetch the rows near a border")
+        border = fetch(self._engine, task, "fetch the rows near a border")
         self._held, self._widest = _Held(border, screen, whole), border.widest
         self._fetch_seconds = perf_counter() - began
 

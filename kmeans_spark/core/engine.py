@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, reduce
+from threading import Lock
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -52,6 +53,15 @@ class Engine(Protocol):
 
     def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
         """One pass. `nbytes` is about the size of a result, where that can be large."""
+
+
+_fetching = Lock()
+
+
+def fetch(engine: Engine, task: Callable[[Shard], Result], purpose: str) -> Result:
+    """A pass that may fill the engine's `room`. Fits that run side by side take turns at it."""
+    with _fetching:
+        return engine.run(task, purpose)
 
 
 def thread_count() -> int:

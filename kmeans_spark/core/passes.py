@@ -20,8 +20,10 @@ from kmeans_spark.core.quantiles import Windows
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.tracker import tracked
 
-WORTH_FETCHING = 32 << 20  # bytes of rows that take about as long as three empty jobs
+WORTH_FETCHING = 128 << 20  # bytes of rows that take about as long as ten empty jobs
+MANY_CENTERS = 256  # with more, that many rows would keep the driver busy for longer than a job
 STATISTICS_FETCHED = 4  # or as much as two passes bring from two tasks, if that is more
+BORDER_BYTES = 32 << 20  # borders are fetched again and again, and larger ones last little longer
 ROW_OVERHEAD = 8  # bytes for a weight or a place
 FEW_BYTES = 15_000  # measuring the cost of so few rows is quicker than deriving it
 REMEASURE = 1e-4  # a cost derived from sums is measured afresh once it falls to this share
@@ -41,7 +43,7 @@ class Problem:
     def driver_share(self, k: int) -> float:
         """How much of the rows is worth bringing to the driver, to spare the engine passes."""
         statistic = 16 * k * (self.width + len(self.objective.metric.scores))
-        worth = max(WORTH_FETCHING, STATISTICS_FETCHED * statistic)
+        worth = max(WORTH_FETCHING * min(MANY_CENTERS / k, 1), STATISTICS_FETCHED * statistic)
         return min(self.engine.room, worth) / (self.nbytes + ROW_OVERHEAD * self.rows)
 
     def measure(self, candidates: Sequence[Centers]) -> list[Array]:
@@ -100,7 +102,7 @@ class Passes:
         # Where this is so, a pass needs nothing but sums from the rows.
         self._derives_cost = self.objective.squared and problem.nbytes > FEW_BYTES
         if problem.engine.room and self._derives_cost:
-            share = problem.driver_share(k)
+            share = min(problem.driver_share(k), BORDER_BYTES / problem.nbytes)
             self._shortcut = Shortcut(problem.engine, self._run, problem.rows, share)
 
     @property

@@ -16,7 +16,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block, frozen, weight_of
 from kmeans_spark.core.compiling import kernel
-from kmeans_spark.core.engine import LocalEngine, Shard
+from kmeans_spark.core.engine import LocalEngine, Shard, fetch
 from kmeans_spark.core.passes import Problem
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.seeding import spread_out
@@ -62,7 +62,9 @@ def within_reach(problem: Problem, k: int) -> Problem:
     """A table that the driver has room for is brought there, which saves all further jobs."""
     if problem.driver_share(k) < 1:
         return problem
-    return in_process(problem, Block.join(problem.engine.run(_block, "fetch the rows").blocks), k)
+    return in_process(
+        problem, Block.join(fetch(problem.engine, _block, "fetch the rows").blocks), k
+    )
 
 
 @dataclass(frozen=True)

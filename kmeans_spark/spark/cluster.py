@@ -13,6 +13,8 @@ from kmeans_spark.spark.shipping import is_connect
 MOST_TASKS = 2000  # per pass, where the cluster's size has no other bound
 CONNECT_TASKS = 200  # a Connect server may grow unasked; this is Spark's own default width
 DRIVER_BYTES = 128 << 20  # results that the driver takes at once; more are merged on executors
+ROOM_BYTES = 120 << 20  # one task may return all the rows, and a Connect message holds 128 MB
+HEAP_PER_ROOM = 16  # the JVM holds several copies of a result on its way through
 ROOM_SETTING = "spark.kmeans.maxDriverRowsSize"
 HIDDEN = "hidden"
 
@@ -37,10 +39,11 @@ def driver_bytes(spark: Any) -> int:
 
 def room_for_rows(spark: Any) -> int:
     """The bytes of rows that the driver may fetch, to iterate on them itself."""
-    text = setting(spark, ROOM_SETTING, str(DRIVER_BYTES))
-    if (asked := DRIVER_BYTES if text == HIDDEN else _bytes(text)) is None:
+    text = setting(spark, ROOM_SETTING, str(ROOM_BYTES))
+    if (asked := ROOM_BYTES if text == HIDDEN else _bytes(text)) is None:
         raise InputError(f'{ROOM_SETTING} must be a size such as 32m, or 0, but it is "{text}".')
-    return min(asked, driver_bytes(spark))
+    heap = _bytes(setting(spark, "spark.driver.memory", "1g")) or 1 << 30
+    return min(asked, ROOM_BYTES, driver_bytes(spark), heap // HEAP_PER_ROOM)
 
 
 def _bytes(size: str) -> int | None:

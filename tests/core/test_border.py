@@ -1,6 +1,8 @@
 """Iterating on the rows near a border gives the very steps of passes over all rows."""
 
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -11,8 +13,10 @@ from hypothesis import strategies as st
 
 from kmeans_spark.core import border
 from kmeans_spark.core.block import Block
+from kmeans_spark.core.engine import fetch
 from kmeans_spark.core.metric import Metric
 from kmeans_spark.core.objectives import Cosine, Means, Prototypes
+from kmeans_spark.core.passes import Problem
 from tests.core.test_loop import problem_of, traced
 from tests.fits import blobs
 
@@ -59,6 +63,20 @@ def test_every_step_is_that_of_a_full_pass(seed, width, k, form, share, max_iter
         assert step.cost == pytest.approx(right_step.cost, rel=1e-9)
         assert step.changed == right_step.changed
         assert step.labels_checksum == right_step.labels_checksum
+
+
+def test_a_table_stays_on_the_executors_where_its_centers_would_overwork_the_driver():
+    engine = mock.Mock(room=128 << 20)
+    problem = Problem(engine, Means(Metric()), rows=1_000_000, nbytes=16_000_000, width=2)
+    assert problem.driver_share(100) > 1 > problem.driver_share(20_000)
+
+
+def test_fits_that_run_side_by_side_fetch_in_turn():
+    together = threading.Barrier(2, timeout=0.2)
+    engine = mock.Mock(run=lambda *_: together.wait())
+    with ThreadPoolExecutor(2) as pool:
+        fetches = [pool.submit(fetch, engine, None, "") for _ in range(2)]
+    assert all(isinstance(done.exception(), threading.BrokenBarrierError) for done in fetches)
 
 
 def test_a_slow_run_needs_far_fewer_passes_than_iterations():

@@ -102,6 +102,12 @@ def test_a_larger_table_is_finished_on_the_rows_near_a_border(spark, tidy, monke
     assert "fetch the rows near a border" in purposes and len(purposes) < iterations
 
 
+@pytest.mark.parametrize(("memory", "room"), [("512m", 32), ("1g", 64), ("8G", 120)])
+def test_the_room_for_rows_suits_the_drivers_memory(memory, room):
+    session = mock.Mock(conf={"spark.driver.memory": memory})
+    assert cluster.room_for_rows(session) == room << 20
+
+
 def test_a_room_that_is_no_size_is_refused(spark, tidy):
     with pytest.raises(InputError, match="maxDriverRowsSize must be a size such as 32m, or 0"):
         purposes_of_fit(spark, "much", SETTINGS)
