@@ -17,8 +17,7 @@ from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.seeding import by_weight, spread_out
 
 # Enough to see which centers are needed: iterations, and the least gain as a share of the whole
-# cost
-# and of one cluster's.
+# cost and of one cluster's.
 ROUGH_ITERATIONS, ROUGH_GAIN, ROUGH_CLUSTER_GAIN = 15, 1e-3, 0.05
 SETTLED = Limits(max_iter=40, min_gain=1e-4)  # enough to compare two results
 FINAL = Limits(max_iter=100)
