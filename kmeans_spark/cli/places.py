@@ -13,11 +13,13 @@ from kmeans_spark.cli.spark_session import is_submitted, spark_session
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.model.model import Model
 from kmeans_spark.tables import files
+from kmeans_spark.tables.delimited_files import DelimitedTable
 from kmeans_spark.tables.folders import scratch_beside
 from kmeans_spark.tables.models import load_model
 from kmeans_spark.tables.options import LOCAL_FORMATS
 from kmeans_spark.tables.stores import LocalStore, Store, local_path, locate
 
+READERS = {"csv": DelimitedTable, "parquet": files.ParquetTable, "json": files.JsonTable}
 MEMORY_SHARE = 0.3  # of the machine's memory that loaded rows may take; scaling makes a second copy
 
 
@@ -77,8 +79,8 @@ class Places:
         if not self.on_spark:
             if not self._files:
                 raise NoRows(f'The input "{self.options.input}" has no rows.')
-            return files.READERS[self._format](self._files, self.options)
-        from kmeans_spark.tables.spark_tables import open_on_spark
+            return READERS[self._format](self._files, self.options)
+        from kmeans_spark.tables.spark_opening import open_on_spark
 
         path, local = self.options.input, local_path(self.options.input)
         if local is not None and (local.exists() or not self.is_connect):

@@ -21,7 +21,6 @@ from kmeans_spark.features.roles import Field
 from kmeans_spark.features.table import BatchTable
 from kmeans_spark.tables import json_lines
 from kmeans_spark.tables.options import COMPRESSED, ReadOptions
-from kmeans_spark.tables.sniffing import head_text, sniff
 from kmeans_spark.tables.spelling import (
     Cells,
     cell_format,
@@ -147,24 +146,6 @@ def _typed(values: list[str | None]) -> pa.Array:
     return text
 
 
-class DelimitedTable(FileTable):
-    delimited = True
-
-    def __init__(self, files: Files, options: ReadOptions) -> None:
-        largest = max(files, key=lambda path: path.stat().st_size)
-        with opened(largest) as stream:
-            name = f'"{largest}"'
-            self.layout, self.head = sniff(head_text(stream, options, name), options, name)
-        self.cells = cell_format(
-            self.head, options.decimal, options.na_values, self.layout.dialect.delimiter
-        )
-        super().__init__(files, pa.schema([(name, pa.string()) for name in self.layout.names]))
-
-    def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
-        with opened(path) as stream:
-            yield from self.layout.batches(stream, f'"{path}"')
-
-
 class ParquetTable(FileTable):
     def __init__(self, files: Files, options: ReadOptions) -> None:
         self.cells = CellFormat(na_values=options.na_values)
@@ -212,9 +193,6 @@ class JsonTable(FileTable):
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         yield from self.conformed(self._tables[path], names).to_batches()
-
-
-READERS = {"csv": DelimitedTable, "parquet": ParquetTable, "json": JsonTable}
 
 
 def loaded_bytes(files: Sequence[Path], form: str) -> int:
