@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import signal
 import sys
 from dataclasses import dataclass
 from functools import partial
@@ -115,20 +114,30 @@ class Finished:
 
 
 @pytest.fixture
-def cli(tmp_path, capsys):
+def exit_status():
+    """Run the program in this process with exactly these arguments, and give its status."""
+
+    def run(*arguments):
+        try:
+            main([*map(str, arguments)])
+        except SystemExit as stopped:
+            assert stopped.code, "a success must return"
+            return stopped.code
+        return 0
+
+    return run
+
+
+@pytest.fixture
+def cli(tmp_path, capsys, exit_status):
     """Run the program in this process: `cli("fit", path, "--k", 2)`. Each run gets a new --out."""
     runs = []
 
     def run(*arguments, out=None):
         out = Path(out or tmp_path / f"out-{len(runs)}")
-        on_term = signal.getsignal(signal.SIGTERM)
         capsys.readouterr()
-        try:
-            with pytest.raises(SystemExit) as stopped:
-                main([*map(str, arguments), "--out", str(out)])
-        finally:
-            signal.signal(signal.SIGTERM, on_term)
-        runs.append(Finished(stopped.value.code or 0, *capsys.readouterr(), out))
+        status = exit_status(*arguments, "--out", out)
+        runs.append(Finished(status, *capsys.readouterr(), out))
         return runs[-1]
 
     return run

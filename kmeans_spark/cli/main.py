@@ -85,7 +85,7 @@ def _command(kind: type[Checked], run: Callable[[Any], int]) -> Callable[..., No
 
 
 def _status(run: Callable[[], int]) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so it cleans up like Ctrl-C
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     try:
         with spark_errors_explained():
             return run()
@@ -97,6 +97,8 @@ def _status(run: Callable[[], int]) -> int:
         return _fail(str(error), FAILED)
     except MemoryError:
         return _fail("out of memory. Try --engine spark.", FAILED)
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
 
 def _fail(message: str, status: int) -> int:
@@ -131,6 +133,7 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Returns after a success, and raises SystemExit with the status after a failure."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -143,7 +146,11 @@ def main(arguments: list[str] | None = None) -> None:
     app.command("predict", help="Assign rows to the clusters of a saved model.")(
         _command(PredictOptions, _predict)
     )
-    app(arguments, prog_name="kmeans-spark")
+    try:
+        app(arguments, prog_name="kmeans-spark")
+    except SystemExit as stopped:
+        if stopped.code:  # notebook platforms take even SystemExit(0) for a failure
+            raise
 
 
 def program(arguments: list[str] | None = None) -> None:

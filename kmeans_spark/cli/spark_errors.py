@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.tables.delimited import BrokenRow
 
 MOST_LINES = 30  # of a failure that is not understood
 _BAD_INPUT = re.compile(
@@ -32,12 +31,19 @@ def spark_errors_explained() -> Iterator[None]:
         raise _explained(error) from None
 
 
+def _with_subclasses(kind: type[InputError]) -> Iterator[type[InputError]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _with_subclasses(subclass)
+
+
 def _explained(error: Exception) -> Exception:
     from kmeans_spark.spark.shipping import MISSING_LIBRARY
 
     text = str(error)
-    if found := re.search(r"\.(InputError|BrokenRow): (.*)", text):  # raised on an executor
-        return (BrokenRow if found[1] == "BrokenRow" else InputError)(found[2])
+    kinds = {kind.__name__: kind for kind in _with_subclasses(InputError)}
+    if found := re.search(rf"\.({'|'.join(kinds)}): (.*)", text):  # raised on an executor
+        return kinds[found[1]](found[2])
     if found := re.search(f"ImportError: ({MISSING_LIBRARY}.*)", text):
         return SparkFailed(found[1])
     if "Malformed records are detected" in text:

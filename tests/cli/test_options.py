@@ -143,8 +143,7 @@ def test_the_local_engine_does_not_load_spark(data, tmp_path):
 @pytest.mark.parametrize(("command", "kind"), [("fit", FitOptions), ("predict", PredictOptions)])
 def test_help_lists_every_option(capsys, monkeypatch, command, kind):
     monkeypatch.setenv("COLUMNS", "200")
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
+    main([command, "--help"])
     assert flags(kind) <= set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
 
 

@@ -137,18 +137,9 @@ def test_a_kill_while_writing_loses_nothing(cli, data, stop, method, nth, k):
 
 
 @pytest.fixture
-def program(capsys):
+def program(capsys, exit_status):
     """For an --out that is a URI. Gives the status and all that was printed."""
-    from kmeans_spark.cli.main import main
-
-    def run(*arguments):
-        on_term = signal.getsignal(signal.SIGTERM)
-        with pytest.raises(SystemExit) as stopped:
-            main([*map(str, arguments)])
-        signal.signal(signal.SIGTERM, on_term)
-        return stopped.value.code or 0, "".join(capsys.readouterr())
-
-    return run
+    return lambda *arguments: (exit_status(*arguments), "".join(capsys.readouterr()))
 
 
 def test_every_path_may_be_on_a_file_system_that_only_spark_sees(cli, program, spark, data):
