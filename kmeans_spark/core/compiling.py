@@ -6,6 +6,7 @@ which otherwise costs more than the arithmetic in loops over narrow rows.
 
 import hashlib
 import os
+import pickle
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -95,8 +96,33 @@ class _Results(caching.CompileResultCacheImpl):
     _locator_classes: Any = (_Locator,)
 
 
+class _Files(caching.IndexDataCacheFile):
+    """One file per signature, named by it and replaced in one step.
+
+    numba numbers its files in a shared index, where two processes can take the same number.
+    """
+
+    def _name(self, key: Any) -> str:
+        digest = hashlib.sha256(repr((self._version, key[:2])).encode()).hexdigest()
+        return f"{self._index_name.removesuffix('.nbi')}.{digest[:16]}.nbc"
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._name(key), (self._source_stamp, self._dump(data)))
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):  # absent or cut short
+            stamp, data = self._load_data(self._name(key))
+            if stamp == self._source_stamp:
+                return pickle.loads(data)
+        return None
+
+
 class _Cache(caching.FunctionCache):
     _impl_class = _Results
+
+    def __init__(self, function: Kernel) -> None:
+        super().__init__(function)
+        self._cache_file = _Files(self._cache_path, self._impl.filename_base, _sources_digest())
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # a full disk costs only the next start's time

@@ -53,6 +53,39 @@ def test_a_change_to_what_a_kernel_inlines_from_another_file_is_noticed(package,
     assert run(package, HOME=tmp_path)[1] is False
 
 
+RACE = """
+import os, sys, time
+import numpy as np
+from kmeans_spark.core import block
+replace = os.replace
+
+def replace_together(*paths):
+    open(f"ready-{sys.argv[1]}", "w").close()
+    for _ in range(600):
+        if os.path.exists("ready-f4") and os.path.exists("ready-f8"):
+            return replace(*paths)
+        time.sleep(0.1)
+
+os.replace = replace_together
+print(block.Block.of(np.ones((1, 1), sys.argv[1])).hashes()[0])
+print(len(block._hash_dense.stats.cache_hits))
+"""
+
+
+def test_processes_that_save_two_types_of_a_kernel_at_once_leave_both_usable(tmp_path):
+    def together():
+        env = environment(PYTHONPATH=ROOT, NUMBA_CACHE_DIR=tmp_path)
+        options = {"env": env, "cwd": tmp_path, "stdout": subprocess.PIPE}
+        started = [
+            subprocess.Popen([sys.executable, "-c", RACE, dtype], **options)
+            for dtype in ("f4", "f8")
+        ]
+        return [process.communicate()[0].split() for process in started]
+
+    [(value, _), _] = together()
+    assert together() == [[value, b"1"]] * 2
+
+
 def test_all_kernels_lie_in_the_layers_that_stamp_the_cache():
     package = ROOT / "kmeans_spark"
     layers = {f.parent.name for f in package.rglob("*.py") if b"@kernel" in f.read_bytes()}
