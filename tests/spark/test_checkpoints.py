@@ -56,6 +56,7 @@ def interrupted(cli, rows, tmp_path, monkeypatch):
         (3, "--k 7 --init random --features x,y --algorithm kmedians"),
         (3, "--k 7 --init random --features x,y --fit-rows 400"),
         (7, "--k 7 --init random --n-init 3 --max-iter 4"),
+        (2, "--k 1 --init random"),
         (1, "--k 2..4"),
         (1, "--k 5 --bisecting"),
     ],
@@ -104,6 +105,16 @@ def test_a_checkpoint_of_format_1_still_opens():
     history, centers = opened(VERSION_1).recall(0)
     assert history == [Step(9.5, 80, 0.25, 2**64 - 1, 7), Step(4.25, 3, 0.125, 11, 2**63)]
     assert centers.tolist() == [[0.1, -2.0, 3.0], [1e300, 5.0, 6.0]]
+
+
+def test_a_fit_resumes_from_what_the_first_release_saved(cli, tmp_path):
+    """That folder was left by an interrupted fit of its rows.csv, with these options."""
+    folder = shutil.copytree(VERSION_1.with_name("interrupted-v1"), tmp_path / "saved")
+    command = ["fit", folder / "rows.csv", "--k", 5, "--init", "random", "--no-report"]
+    resumed, whole = cli(*command, "--checkpoint", folder), cli(*command)
+    assert "Resuming from iteration 3" in resumed.stderr
+    assert resumed.assignments == whole.assignments
+    assert resumed.summary["iterations"] == whole.summary["iterations"] > 3
 
 
 def test_a_newer_format_is_refused(tmp_path):
