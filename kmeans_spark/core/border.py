@@ -14,7 +14,7 @@ from time import perf_counter
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block, Centers, frozen
+from kmeans_spark.core.block import Block, Centers
 from kmeans_spark.core.bounds import LESS
 from kmeans_spark.core.engine import Engine, LocalEngine, Shard, fetch, thread_count
 from kmeans_spark.core.objectives import Statistic
@@ -29,14 +29,12 @@ CROSSING = 4  # at most one in this many of the rows within a move's length chan
 @dataclass(frozen=True)
 class Border:
     blocks: tuple[Block, ...]
-    places: tuple[Array, ...]  # of each row in the block that it came from
     margin: float  # every row that is left out has at least this one
     widest: float  # the margin that there would have been room for
 
     def merge(self, other: Border) -> Border:
         return Border(
             self.blocks + other.blocks,
-            self.places + other.places,
             min(self.margin, other.margin),
             min(self.widest, other.widest),
         )
@@ -100,17 +98,13 @@ class _Held:
         self.anchor, self.margin = anchor, border.margin
         block, threads = Block.join(border.blocks), thread_count()
         cuts = np.arange(threads + 1) * len(block) // threads
-        places = frozen(np.concatenate(border.places))
-        self._engine = LocalEngine(
-            (block.take(rows), places[rows]) for rows in map(slice, cuts, cuts[1:])
-        )
-        self._engine.encode(lambda raw: raw[0])
+        self._engine = LocalEngine(block.take(rows) for rows in map(slice, cuts, cuts[1:]))
         own = self._assign(anchor)
         self._others = replace(
             whole,
             tally=whole.tally.merge(Tally(-own.tally.sums, -own.tally.members)),
             changed=0,
-            checksum=whole.checksum - own.checksum,
+            consecutive=True,
             tied=0,
             totals=None,
         )
@@ -120,7 +114,7 @@ class _Held:
 
     def _assign(self, screen: Screen) -> Statistic:
         def summarize(shard: Shard) -> Statistic:
-            with tracked(shard, "border", screen, places=shard.raw[1]) as (_, statistic):
+            with tracked(shard, "border", screen) as (_, statistic):
                 return statistic
 
         return self._engine.run(summarize, "assign the rows near a border")
@@ -139,7 +133,5 @@ def _border(run: str, screen: Screen, margin: float, share: float, shard: Shard)
     allowed, scale = int(share * len(margins)), screen.layout.scale
     widest = np.partition(margins, allowed)[allowed] if len(margins) else np.float32(np.inf)
     limit = min(widest, np.float32(min(margin * scale, 1e30)))
-    places = np.flatnonzero(margins < limit).astype(np.int32)
-    return Border(
-        (shard.block.take(places),), (places,), float(limit * LESS) / scale, float(widest) / scale
-    )
+    rows = np.flatnonzero(margins < limit)
+    return Border((shard.block.take(rows),), float(limit * LESS) / scale, float(widest) / scale)

@@ -86,10 +86,11 @@ class Fitting:
         else:
             fitted = self._fit(self._starts(plan.ks[0], 1.0))
         if plan.given is None:
-            fitted = self._numbered(fitted)
+            fitted = self._numbered(fitted, self._rerun)
         if self.problem is not self.whole:
-            [totals] = self.whole.measure([fitted.run.centers])
-            fitted = replace(fitted, run=replace(fitted.run, totals=totals))
+            fitted = replace(fitted, run=self._on_all_rows(fitted.run))
+            if plan.given is None and plan.earlier is None:
+                fitted = self._numbered(fitted, self._on_all_rows)
         return self._scored(fitted) if plan.scored else fitted
 
     @cached_property
@@ -168,7 +169,8 @@ class Fitting:
         ]
         measured = self.problem.measure([fit.run.centers for fit in fits])
         fits = [
-            replace(f, run=replace(f.run, totals=t)) for f, t in zip(fits, measured, strict=True)
+            replace(f, run=replace(f.run, totals=t))
+            for f, (t, _) in zip(fits, measured, strict=True)
         ]
         self._never_rise(fits)
         best, score = pick(
@@ -192,20 +194,37 @@ class Fitting:
                 search = Search(self.problem, self.sample.block, len(fewer.centers), rng)
                 fits[at] = Fitted(self._run(search.breathe_in(fewer, 1)))
 
-    def _numbered(self, fitted: Fitted) -> Fitted:
-        run, earlier = fitted.run, self.plan.earlier
-        if earlier is None:
-            order = numbering.by_size(run.centers, run.totals[0])
-        else:
-            order = numbering.matching(self.objective.metric, run.centers, run.totals[0], earlier)
-        run = replace(run, centers=run.centers[order], totals=run.totals[:, order])
-        if run.tied and (order != np.arange(len(order))).any():
-            # Tied rows go to the lowest number, so they may have moved. Redo the last assignment.
-            before = run.history[:-1] if run.ending == "no label changed" else run.history
-            run = self._run(
-                run.centers, [step._replace(centers_checksum=0) for step in before], run.tied
-            )
-        return replace(fitted, run=run, leaf_numbers=np.argsort(order))
+    def _numbered(self, fitted: Fitted, reassign: Callable[[Run], Run]) -> Fitted:
+        """Tied rows go to the lowest number, so new numbers can change the sizes, and so on.
+
+        This ends: rows only move to lower numbers, until the centers change and lower the cost.
+        """
+        run, earlier, leaves = fitted.run, self.plan.earlier, fitted.leaf_numbers
+        while True:
+            if earlier is None:
+                order = numbering.by_size(run.centers, run.totals[0])
+            else:
+                metric = self.objective.metric
+                order = numbering.matching(metric, run.centers, run.totals[0], earlier)
+            leaves = np.argsort(order) if leaves is None else np.argsort(order)[leaves]
+            run = replace(run, centers=run.centers[order], totals=run.totals[:, order])
+            if not run.tied or (order == np.arange(len(order))).all():
+                break
+            run = reassign(run)
+            if earlier is not None:
+                break
+        return replace(fitted, run=run, leaf_numbers=leaves)
+
+    def _rerun(self, run: Run) -> Run:
+        """Redo the last assignment, and go on from there."""
+        redone = run.ending == "no label changed" and not run.history[-1].changed
+        before = run.history[:-1] if redone else run.history
+        history = [step._replace(centers_checksum=0) for step in before]
+        return self._run(run.centers, history, run.tied)
+
+    def _on_all_rows(self, run: Run) -> Run:
+        [(totals, tied)] = self.whole.measure([run.centers])
+        return replace(run, totals=totals, tied=tied)
 
     def _scores(self, run: Run) -> Scores:
         variance = (

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from kmeans_spark.core.block import Array, Centers, hash_of
 from kmeans_spark.core.passes import Passes, Problem
 
@@ -27,7 +29,7 @@ class Step(NamedTuple):
     cost: float
     changed: int
     seconds: float
-    labels_checksum: int
+    labels_checksum: int  # a field of saved checkpoints, which nothing reads
     centers_checksum: int
 
 
@@ -75,19 +77,16 @@ def iterate(
         spent = ending is not None or len(history) >= limits.max_iter
         centers = passes.assign(centers, measure=spent)
         now = time.perf_counter()
-        step = Step(
-            passes.cost,
-            passes.statistic.changed,
-            now - began,
-            passes.statistic.checksum,
-            hash_of(centers),
-        )
+        step = Step(passes.cost, passes.statistic.changed, now - began, 0, hash_of(centers))
         began = now
         if earlier and len(history) == len(earlier):
             step = step._replace(changed=changed)
-        if history and _same(step, history[-1]):
+            settled = not (changed or spent) and np.array_equal(passes.update(), centers)
+        else:
+            settled = passes.labels_repeat()
+        if settled:
             step, ending = step._replace(changed=0), "no label changed"
-        elif any(step.centers_checksum == before.centers_checksum for before in history):
+        elif _cycles(passes, centers, step, history):
             ending = "cycle"
         elif limits.min_gain and history and step.cost > history[-1].cost * (1 - limits.min_gain):
             ending = "tol"
@@ -108,12 +107,16 @@ def iterate(
             ending = "tol"
 
 
-def _same(step: Step, last: Step) -> bool:
-    """Equal centers settle it too, where rows come in a new order in each pass."""
-    return (
-        step.labels_checksum == last.labels_checksum
-        or step.centers_checksum == last.centers_checksum
-    )
+def _cycles(passes: Passes, centers: Centers, step: Step, history: Sequence[Step]) -> bool:
+    """A hash that was seen before suggests a cycle. Going round it once more proves it."""
+    hashes = [before.centers_checksum for before in reversed(history)]
+    if step.centers_checksum not in hashes:
+        return False
+    passes.assign(centers)
+    for _ in range(hashes.index(step.centers_checksum) + 1):
+        reached = passes.assign(passes.update())
+    passes.assign(centers)
+    return np.array_equal(reached, centers)
 
 
 def _furthest_move(problem: Problem, before: Centers, after: Centers) -> float:

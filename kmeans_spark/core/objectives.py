@@ -19,7 +19,7 @@ class Statistic:
 
     tally: Tally
     changed: int
-    checksum: int  # of the labels
+    consecutive: bool  # every block counted its changes from the pass just before
     tied: int  # rows equally near two centers
     totals: Array | None = None  # (3, k): rows, weight and cost, when the pass measured them
     sketch: Sketch | None = None
@@ -28,7 +28,7 @@ class Statistic:
         return Statistic(
             self.tally.merge(other.tally),
             self.changed + other.changed,
-            (self.checksum + other.checksum) % 2**64,
+            self.consecutive and other.consecutive,
             self.tied + other.tied,
             None if self.totals is None else self.totals + other.totals,
             self.sketch and other.sketch and self.sketch.merge(other.sketch),

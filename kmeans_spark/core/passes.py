@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import uuid
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -46,10 +47,11 @@ class Problem:
         worth = max(WORTH_FETCHING * min(MANY_CENTERS / k, 1), STATISTICS_FETCHED * statistic)
         return min(self.engine.room, worth) / (self.nbytes + ROW_OVERHEAD * self.rows)
 
-    def measure(self, candidates: Sequence[Centers]) -> list[Array]:
-        """In one pass, each candidate's rows, weight and cost per cluster. Shape (3, k)."""
+    def measure(self, candidates: Sequence[Centers]) -> list[tuple[Array, int]]:
+        """In one pass, each candidate's totals, of shape (3, k), and its number of tied rows."""
         screens = [Screen.of(self.objective.metric, centers) for centers in candidates]
-        return self.engine.run(partial(_measure, screens), "measure the clusters").arrays
+        found = self.engine.run(partial(_measure, screens), "measure the clusters").arrays
+        return list(zip(found[::2], found[1::2], strict=True))
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Passes:
 
     def __init__(self, problem: Problem, centers: Centers) -> None:
         self.problem, self.objective = problem, problem.objective
+        self._outcomes: deque[tuple[Centers, Array]] = deque(maxlen=2)  # centers and sizes
         self._start(centers)
 
     def _start(self, centers: Centers) -> None:
@@ -114,6 +117,7 @@ class Passes:
     def assign(self, centers: Centers, measure: bool = False) -> Centers:
         """Label every row. Returns the centers, with any that drew no row moved or dropped."""
         self._assign(centers, measure)
+        self._counted = self.statistic.consecutive
         while np.count_nonzero(members := self.statistic.tally.members) < len(members):
             empty = np.flatnonzero(members == 0)
             find = partial(_furthest, self.objective, centers, members > 1, len(empty))
@@ -125,7 +129,25 @@ class Passes:
                 centers = centers[members > 0]
                 self._start(centers)
             self._assign(centers, measure)
+            self._counted = False
+        self._outcomes.append((centers, members))
         return centers
+
+    def labels_repeat(self) -> bool:
+        """Whether the last two calls of `assign` gave every row the same label.
+
+        Blocks count their changes, but one that lost its labels or ran twice counts wrongly. Then
+        the labels are compared in a pass of their own, unless the sizes already differ.
+        """
+        if len(self._outcomes) < 2:
+            return False
+        if self._counted:
+            return self.statistic.changed == 0
+        (before, sizes_before), (_, sizes) = self._outcomes
+        if not np.array_equal(sizes_before, sizes):
+            return False
+        compare = partial(_count_changes, Screen.of(self.objective.metric, before))
+        return not self._rescan(compare).arrays[0]
 
     def update(self) -> Centers:
         return self.objective.update(self.statistic, self._windows, self._rescan)
@@ -196,7 +218,7 @@ def _summarize(
     with tracked(shard, run, screen) as (bounds, found):
         totals = screen.metric.totals(block, screen.centers, bounds.labels) if measure else None
         sketch = windows.sketch(block, bounds.labels) if windows else None
-        return Statistic(found.tally, found.changed, found.checksum, found.tied, totals, sketch)
+        return Statistic(found.tally, found.changed, found.consecutive, found.tied, totals, sketch)
 
 
 def _with_labels(
@@ -211,8 +233,15 @@ def _totals(screen: Screen, block: Block, labels: Array) -> Sums:
 
 
 def _measure(screens: Sequence[Screen], shard: Shard) -> Sums:
-    block = shard.block
-    return Sums([_totals(screen, block, screen.labels(block)).arrays[0] for screen in screens])
+    found = []
+    for screen in screens:
+        labels, tied = screen.labels_and_ties(shard.block)
+        found += [screen.metric.totals(shard.block, screen.centers, labels), tied]
+    return Sums(found)
+
+
+def _count_changes(before: Screen, block: Block, labels: Array) -> Sums:
+    return Sums([np.count_nonzero(before.labels(block) != labels)])
 
 
 def _furthest(

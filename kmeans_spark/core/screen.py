@@ -102,7 +102,10 @@ class Screen:
         return sparse.arrange(self.centers)
 
     def labels(self, block: Block) -> Array:
-        return self.revisit(block, self._new_bounds(len(block), 0), fresh=True)[1]
+        return self.labels_and_ties(block)[0]
+
+    def labels_and_ties(self, block: Block) -> tuple[Array, int]:
+        return self.revisit(block, self._new_bounds(len(block), 0), fresh=True)[1:]
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Each row's nearest center, and roughly its length to the second nearest."""

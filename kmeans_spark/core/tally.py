@@ -18,7 +18,6 @@ from kmeans_spark.core.block import (
     Centers,
     csr_parts,
     frozen,
-    mix,
     prefetch_row,
     weight_of,
 )
@@ -62,22 +61,19 @@ class Tally:
         )
         return costs
 
-    def move(
-        self, block: Block, rows: Array, new: Array, labels: Array, places: Array
-    ) -> tuple[int, int]:
+    def move(self, block: Block, rows: Array, new: Array, labels: Array) -> int:
         """Give `rows` their `new` labels, in `labels` (where -1 is none yet) and in the sums.
 
-        Returns how many changed, and the change to a checksum of all the block's labels, in which
-        a row counts by its position, or by its entry in `places` unless that is empty.
+        Returns how many changed.
         """
         old = np.empty(len(rows), np.int32)
-        changed, checksum = _relabel(rows, new, old, labels, places, block.weights, self.members)
+        changed = _relabel(rows, new, old, labels, block.weights, self.members)
         moves = rows[:changed], old, new
         if block.sparse:
             _move_sparse(csr_parts(block.numbers), block.weights, moves, self.sums)
         else:
             _move_dense(block.numbers, block.codes, block.weights, moves, self.sums)
-        return changed, checksum
+        return changed
 
 
 def add_pairs(a: Array, b: Array) -> Array:
@@ -182,12 +178,11 @@ def _relabel(
     new: Array,
     old: Array,
     labels: Array,
-    places: Array,
     weights: Array,
     members: Array,
-) -> tuple[int, Any]:
+) -> int:
     """Store the new labels, and move the rows that changed to the front of `rows`, `new`, `old`."""
-    changed, checksum = 0, np.uint64(0)
+    changed = 0
     for i in range(len(rows)):
         row, at = np.uint32(rows[i]), np.uint64(changed)
         rows[at], new[at], old[at] = row, new[i], labels[row]
@@ -195,13 +190,11 @@ def _relabel(
     for i in range(changed):
         row = np.uint32(rows[i])
         labels[row] = new[i]
-        place = np.uint32(places[row]) if places.size else row
-        checksum += mix(np.uint64(place) + np.uint64(1)) * np.uint64(np.int64(new[i] - old[i]))
         counted = weight_of(weights, row) > 0
         members[np.uint32(new[i])] += counted
         if old[i] >= 0:
             members[np.uint32(old[i])] -= counted
-    return changed, checksum
+    return changed
 
 
 @kernel

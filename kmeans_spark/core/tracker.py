@@ -13,24 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, frozen
 from kmeans_spark.core.bounds import WORD, Bounds
 from kmeans_spark.core.engine import Shard
 from kmeans_spark.core.objectives import Statistic
 from kmeans_spark.core.screen import Screen
 from kmeans_spark.core.tally import Tally
 
-OWN_PLACES = frozen(np.empty(0), np.int32)
-
 
 @contextmanager
 def tracked(
-    shard: Shard, run: str, screen: Screen, renew: bool = False, places: Array = OWN_PLACES
+    shard: Shard, run: str, screen: Screen, renew: bool = False
 ) -> Iterator[tuple[Bounds, Statistic]]:
     """The shard's rows assigned to the screen's centers. With `renew`, all bounds are tight.
 
     The arrays may be views of its memory, valid until it is assigned to other centers.
-    `places` are the rows' positions for the checksum, if they were taken from other blocks.
     """
     block, k = shard.block, len(screen.centers)
     sums = block.numbers.shape[1] + len(screen.metric.scores) + 1
@@ -39,19 +35,17 @@ def tracked(
         intact,
     ):
         bounds = Bounds(memory["labels"], memory["upper"], memory["lower"], screen.travel)
-        tally, marks = Tally(memory["sums"], memory["members"]), memory["marks"]
-        step, checksum = marks.tolist()
+        tally, step = Tally(memory["sums"], memory["members"]), int(memory["step"])
         if not intact:
-            tally.sums[:] = tally.members[:] = checksum = 0
+            tally.sums[:] = tally.members[:] = 0
             bounds.labels[:] = -1
         bounded = intact and not renew and screen.since <= step <= screen.step
         rows, labels, tied = screen.revisit(block, bounds, fresh=not bounded)
-        changed, difference = tally.move(block, rows, labels, bounds.labels, places)
-        checksum = (checksum + difference) % 2**64
-        marks[0], marks[1] = screen.step, checksum
+        changed = tally.move(block, rows, labels, bounds.labels)
+        memory["step"] = screen.step
         if memory.base is not None:  # a mapped file, which a twin of this task may write to next
             tally = Tally(tally.sums.copy(), tally.members.copy())
-        yield bounds, Statistic(tally, changed, checksum, tied)
+        yield bounds, Statistic(tally, changed, intact and step == screen.step - 1, tied)
 
 
 @lru_cache(maxsize=256)
@@ -60,7 +54,7 @@ def _memory_type(rows: int, k: int, sums: int, groups: int) -> np.dtype[Any]:
         [
             ("sums", "f8", (k, 2, sums)),
             ("members", "i8", (k,)),
-            ("marks", "u8", (2,)),  # the screen's step, and the checksum of the labels
+            ("step", "i8"),
             ("labels", "i4", (rows,)),
             ("upper", "f4", (rows,)),
             ("lower", "f4", (groups, rows)),

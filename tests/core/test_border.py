@@ -62,7 +62,6 @@ def test_every_step_is_that_of_a_full_pass(seed, width, k, form, share, max_iter
         np.testing.assert_array_equal(centers, right_centers)
         assert step.cost == pytest.approx(right_step.cost, rel=1e-9)
         assert step.changed == right_step.changed
-        assert step.labels_checksum == right_step.labels_checksum
 
 
 def test_a_table_stays_on_the_executors_where_its_centers_would_overwork_the_driver():
