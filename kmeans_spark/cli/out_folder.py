@@ -10,7 +10,8 @@ from pathlib import Path
 
 from kmeans_spark.cli.options import JobOptions
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.tables.folders import SUCCESS, was_interrupted
+from kmeans_spark.tables.folders import SUCCESS, foreign_file, was_interrupted
+from kmeans_spark.tables.models import MODEL_FOLDERS
 from kmeans_spark.tables.stores import LocalStore, Store
 
 PROGRAM = "kmeans-spark"
@@ -69,6 +70,8 @@ def check_replaceable(store: Store, out: str, options: JobOptions) -> None:
     for name in names or ():
         if name not in OUR_FILES and not name.endswith((".crc", ".DS_Store")):
             raise _refusal(options, f'{refusal} It holds "{name}".')
+        if found := foreign_file(store, f"{out}/{name}", MODEL_FOLDERS if name == "model" else ()):
+            raise _refusal(options, f'{refusal} It holds "{name}/{found}".')
     if names is None or (names and not (_is_ours(store, out) or was_interrupted(store, out))):
         raise _refusal(options, refusal)
 

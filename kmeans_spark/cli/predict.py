@@ -19,7 +19,8 @@ from kmeans_spark.tables.assignments import (
     assign_locally,
     write_on_spark,
 )
-from kmeans_spark.tables.folders import staged
+from kmeans_spark.tables.folders import SUCCESS, beside, staged
+from kmeans_spark.tables.stores import without_secrets
 
 DRIFT = 3
 EMPTY = "The input has no rows, which usually means late data. Pass --allow-empty to accept that."
@@ -53,6 +54,7 @@ class Predict(Job):
 
     def _finish(self, table: Any, model: Model, wanted: Assignments | None) -> int:
         options, on_spark = self.options, self.places.on_spark
+        shown = options.out
         self.terminal.stage("Assigning the rows")
         with staged(self.store, self.out, options.overwrite) as staging:
             with self.timed("assignments"):
@@ -73,11 +75,17 @@ class Predict(Job):
                     f"The cluster shares have drifted: their stability index is {index:.3g}, "
                     f"over the limit of {limit:g}."
                 )
+            if not staging.success and self.store.exists(f"{self.out}/{SUCCESS}"):
+                staging.place = beside(self.out, "drifted")
+                shown = without_secrets(staging.place)
+                summary["warnings"].append(
+                    f'The earlier output stays as it was. The drifted one is in "{shown}".'
+                )
             summary = self.recorded(
                 summary, "predict", "success" if staging.success else "drift", options
             )
             self.write_summary(staging.folder, summary)
-        self.terminal.result(summary, options.out)
+        self.terminal.result(summary, shown)
         return 0 if staging.success else DRIFT
 
     def _check(self, model: Model, assessment: Assessment) -> None:

@@ -16,6 +16,7 @@ from kmeans_spark.core.errors import InputError
 from kmeans_spark.model import storage
 from kmeans_spark.model.model import Model
 from kmeans_spark.spark.shipping import is_connect
+from kmeans_spark.tables.folders import is_sparks_file
 from kmeans_spark.tables.models import load_model, save_model
 from kmeans_spark.tables.stores import locate
 
@@ -58,6 +59,10 @@ class ModelWriter(MLWriter):
             raise FileExistsError(
                 f'"{path}" already exists. Use write().overwrite(), or another path.'
             )
+        # Of the earlier model, only its metadata folder is deleted.
+        for (file,) in files.select("path").where("path rlike '/metadata/[^/]+$'").collect():
+            if not is_sparks_file(file.rpartition("/")[2]):
+                raise InputError(f'"{file}" is no part of a model, so "{path}" is not overwritten.')
         try:
             return int(spark.read.parquet(f"{path}/data").agg({"generation": "max"}).head()[0]) + 1
         except PySparkException:

@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.storage import damaged, from_data
-from kmeans_spark.tables.folders import SUCCESS, beside, recover, staged
+from kmeans_spark.tables.folders import beside, foreign_file, recover, staged
 from kmeans_spark.tables.stores import Store
+
+MODEL_FOLDERS = ("data", "metadata")
 
 
 def write_files(store: Store, folder: str, files: Mapping[str, bytes]) -> None:
@@ -28,14 +30,11 @@ def save_model(store: Store, path: str, files: Mapping[str, bytes], overwrite: b
             raise FileExistsError(
                 f'"{path}" already exists. Ask to overwrite it, or choose another path.'
             )
-        names = store.list(path)
-        if (
-            names is None
-            or {name for name in names if not name.startswith(".")} - {"data", "metadata", SUCCESS}
-            or names == ["data"]
-        ):
+        foreign = foreign_file(store, path, MODEL_FOLDERS)
+        if foreign or store.list(path) in (None, ["data"]):
             raise InputError(
                 f'"{path}" holds something other than a model, so it is not overwritten.'
+                + (f' It holds "{foreign}".' if foreign else "")
             )
     with staged(store, path, overwrite) as staging:
         write_files(store, staging.folder, files)

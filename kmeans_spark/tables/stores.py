@@ -5,12 +5,17 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
-# These rename a folder in one step.
-ATOMIC_SCHEMES = ("file", "hdfs", "viewfs", "webhdfs", "abfs", "abfss")
+from kmeans_spark.core.errors import InputError
+
+ATOMIC_SCHEMES = ("file", "hdfs", "viewfs", "webhdfs")  # these rename a folder in one step
+AZURE_SCHEMES = ("abfs", "abfss")  # these do so only on an account with a hierarchical namespace
+_ACLS = ("system.posix_acl_access", "system.posix_acl_default")  # as Linux stores them
 
 
 class Store(Protocol):
@@ -29,6 +34,14 @@ class Store(Protocol):
         """Fails if `to` exists."""
 
     def delete(self, path: str) -> None: ...
+    def copy_access(self, path: str, to: str) -> None:
+        """Give `to` the group, mode and ACL of `path`, unless only one of them is a folder."""
+
+
+def _mode_to_give(mode: int, is_folder: bool, same_group: bool) -> int:
+    """The owner can still fill and remove it. A group's rights never pass to another group."""
+    mode |= stat.S_IRWXU if is_folder else stat.S_IRUSR
+    return mode if same_group else mode & ~stat.S_IRWXG
 
 
 def local_path(path: str) -> Path | None:
@@ -82,6 +95,21 @@ class LocalStore:
         else:
             Path(path).unlink(missing_ok=True)
 
+    def copy_access(self, path: str, to: str) -> None:
+        old, new = os.stat(path), os.stat(to)
+        if stat.S_IFMT(old.st_mode) != stat.S_IFMT(new.st_mode):
+            return
+        with suppress(OSError):  # only a member may choose the group, and only root the owner
+            os.chown(to, -1, old.st_gid)
+            os.chown(to, old.st_uid, -1)
+        for name in _ACLS if hasattr(os, "getxattr") else ():
+            with suppress(OSError):  # most files have none
+                os.setxattr(to, name, os.getxattr(path, name))
+        new = os.stat(to)
+        mode = _mode_to_give(old.st_mode, stat.S_ISDIR(old.st_mode), old.st_gid == new.st_gid)
+        if mode != new.st_mode:  # a mounted bucket has one mode for all, and refuses chmod
+            os.chmod(to, stat.S_IMODE(mode))
+
 
 class HadoopStore:
     """Through the JVM of a classic SparkSession."""
@@ -101,7 +129,11 @@ class HadoopStore:
         return path
 
     def is_atomic(self, path: str) -> bool:
-        return path.partition(":")[0] in ATOMIC_SCHEMES
+        scheme = path.partition(":")[0]
+        if scheme in AZURE_SCHEMES:  # ABFS has ACLs exactly where it has a namespace
+            system, location = self._at(path)
+            return bool(system.hasPathCapability(location, "fs.capability.paths.acls"))
+        return scheme in ATOMIC_SCHEMES
 
     def exists(self, path: str) -> bool:
         system, location = self._at(path)
@@ -142,6 +174,27 @@ class HadoopStore:
         system, location = self._at(path)
         system.delete(location, True)
 
+    def copy_access(self, path: str, to: str) -> None:
+        from py4j.protocol import Py4JJavaError
+
+        (system, source), target = self._at(path), self._at(to)[1]
+        old, new = system.getFileStatus(source), system.getFileStatus(target)
+        if old.isDirectory() != new.isDirectory():
+            return
+        same_group = old.getGroup() == new.getGroup()
+        if not same_group:
+            with suppress(Py4JJavaError):  # only a member may choose the group
+                system.setOwner(target, None, old.getGroup())
+                same_group = True
+        hadoop = self._jvm.org.apache.hadoop.fs.permission
+        mode = _mode_to_give(old.getPermission().toShort(), old.isDirectory(), same_group)
+        if old.hasAcl():
+            entries = system.getAclStatus(source).getEntries()
+            acl = hadoop.AclUtil.getAclFromPermAndEntries(old.getPermission(), entries)
+            system.setAcl(target, acl)
+        if old.hasAcl() or mode != new.getPermission().toShort():
+            system.setPermission(target, hadoop.FsPermission(f"{mode:04o}"))
+
 
 def locate(path: str, spark: Any = None) -> tuple[Store, str]:
     """With a classic SparkSession, a path without a scheme is on Spark's default file system."""
@@ -149,4 +202,9 @@ def locate(path: str, spark: Any = None) -> tuple[Store, str]:
         store = HadoopStore(spark)
         if local_path(path) is None or not store.resolve("/").startswith("file:"):
             return store, store.resolve(path)
+    if local_path(path) is None:
+        raise InputError(
+            f'"{without_secrets(path)}" is not a local path, and only Spark reaches other stores. '
+            "Use a local folder and copy it, or the pyspark.ml classes of kmeans_spark."
+        )
     return LocalStore(), LocalStore().resolve(path)

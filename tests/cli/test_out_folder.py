@@ -42,6 +42,20 @@ def test_overwrite_spares_what_the_program_did_not_write(cli, data, tmp_path, na
     assert mine.read_text() == "{}"
 
 
+def test_overwrite_spares_a_file_at_any_depth_and_keeps_the_modes(cli, data, engine):
+    out = fit(cli, data, "--engine", engine).out
+    names = ["model/notes.txt", "model/.env", "model/data/mine.parquet", "model/centers.csv"]
+    for name in names + ["assignments.csv/notes.txt"] * (engine == "spark"):
+        mine = saved(out / name, "mine")
+        assert f'"{name}"' in fit(cli, data, "--engine", engine, "--overwrite", out=out).error
+        mine.unlink()
+    modes = {out: 0o700, out / "model": 0o750, out / "centers.csv": 0o600}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    assert fit(cli, data, "--engine", engine, "--overwrite", k=3, out=out).summary["k"] == 3
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+
+
 def test_overwrite_spares_a_file_added_during_the_run(cli, data, monkeypatch):
     out, recorded = fit(cli, data).out, Job.recorded
 
@@ -149,7 +163,9 @@ def test_every_path_may_be_on_a_file_system_that_only_spark_sees(cli, program, s
     first = ["fit", f"{box}/in.csv", "--k", 2, "--no-report", "--out", f"{box}/a"]
     assert program(*first)[0] == 0
     assert "already exists" in program(*first)[1]
+    (root / "a").chmod(0o750)
     assert program(*first, "--overwrite", "--no-assignments")[0] == 0
+    assert (root / "a").stat().st_mode & 0o777 == 0o750
     assert program("predict", data, "--model", f"{box}/a/model", "--out", f"{box}/b")[0] == 0
     assert len(list((root / "b/assignments.csv").glob("part-*"))) == 1
     assert (root / "b/_SUCCESS").exists()

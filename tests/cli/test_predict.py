@@ -1,6 +1,7 @@
 """predict: columns by name, drift, and empty batches."""
 
 import math
+from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
@@ -77,3 +78,22 @@ def test_an_empty_batch_needs_allow_empty(predict, tmp_path, engine, batch):
     assert "--allow-empty" in predict(source, "--engine", engine).error
     run = predict(source, "--engine", engine, "--allow-empty", "--fail-on-drift", 0.1)
     assert run.summary["rows"] == 0 and (run.out / "_SUCCESS").exists()
+
+
+def test_drift_never_replaces_a_good_output(cli, fitted, engine, tmp_path):
+    def predict(rows):
+        batch = saved(tmp_path / "batch.csv", as_text(rows))
+        options = ["--model", fitted.out, "--engine", engine, "--fail-on-drift", 0.2]
+        return cli("predict", batch, *options, "--overwrite", "--quiet", out=tmp_path / "scores")
+
+    good, aside = predict(ROWS), tmp_path / ".scores.drifted"
+    good.out.chmod(0o700)
+    before = good.assignments
+    for rows in (ROWS[:10] + ROWS[10::2], ROWS[::2]):
+        run = predict(rows)
+        assert run.status == 3 and str(aside) in run.stderr.replace("\n", "")
+        assert (good.assignments, good.summary["outcome"]) == (before, "success")
+        assert (good.out / "_SUCCESS").exists() and not (aside / "_SUCCESS").exists()
+        assert len(replace(run, out=aside).assignments) == len(rows)
+        assert aside.stat().st_mode & 0o777 == 0o700
+    assert list(tmp_path.glob(".*")) == [aside]
