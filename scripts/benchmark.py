@@ -7,15 +7,14 @@ Run it on a quiet machine. docs/performance.md gives the method and the figures.
 
 import argparse
 import gc
-import os
 import sys
 import tempfile
 import warnings
 from pathlib import Path
 
-# These pin an old BLAS kernel on some machines, which would slow the peers.
-for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(variable, None)
+from benchmarks.blas import choose_kernel
+
+choose_kernel()  # before NumPy loads
 
 from benchmarks import command_line, in_process, matrix, on_spark  # noqa: E402, F401
 from benchmarks.harness import SUITES, Bench, print_rows  # noqa: E402

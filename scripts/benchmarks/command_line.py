@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from benchmarks.blas import require_native_blas
 from benchmarks.harness import MAIN, Shape, as_table, cost_at, suite
 from benchmarks.in_process import contenders, read, start_of
 from kmeans_spark.cli.main import main
@@ -47,7 +48,7 @@ model.write().overwrite().save(sys.argv[2] + "/model")
 
 def run_here(*arguments):
     """The program in this process, so that it is as warm as the peers. Returns its centers."""
-    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()):
         main(list(map(str, arguments)))
     summary = json.loads(Path(arguments[arguments.index("--out") + 1], "summary.json").read_text())
     return [np.ravel(list(cluster["center"].values())) for cluster in summary["clusters"]]
@@ -205,6 +206,7 @@ def submit(bench):
     """a whole cold spark-submit on the table shape, with the output written"""
     path, k, script = bench.parquet("table"), bench.shape("table").k, bench.folder / "mllib_job.py"
     script.write_text(MLLIB_SCRIPT)
+    require_native_blas()
     bench.compare(
         "table, whole spark-submit, defaults",
         partial(submit_job, "fit", path, "--k", k, "--overwrite", "--out", bench.folder / "out"),

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import scipy.sparse
 from sklearn.metrics import pairwise_distances_argmin
 
+from benchmarks.blas import check_kernels
+
 SUITES = {}
 MAIN = ("table", "points", "embeddings")
 
@@ -120,12 +122,14 @@ class Bench:
         `cost` gives a result's cost, and `per` how many units of work it stands for.
         """
         seconds, results = {}, {}
+        check_kernels()
         for _ in range(repeats or self.repeats):
             for name, run in (ours | peers).items():
                 began = time.perf_counter()
                 results[name] = run()
                 spent = (time.perf_counter() - began) / (per(results[name]) if per else 1)
                 seconds[name] = min(spent, seconds.get(name, spent))
+        check_kernels()  # a peer may have loaded its BLAS only when it ran
         peer = min(peers, key=seconds.get)
         for work in ours:
             ratio = cost(results[work]) / cost(results[peer]) if cost else np.nan

@@ -14,6 +14,7 @@ from pyspark.sql import SparkSession
 from sklearn.datasets import dump_svmlight_file
 
 import kmeans_spark as ours
+from benchmarks.blas import require_native_blas
 from benchmarks.harness import MAIN, cost_at, suite
 from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.training import train
@@ -41,6 +42,7 @@ def session():
 
 def vectors(bench, name):
     """The shape as a DataFrame with a Vector column, as MLlib needs it."""
+    require_native_blas()
     if bench.shape(name).kind == "sparse":
         rows, path = bench.rows(name), bench.folder / name
         if not path.exists():
