@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from kmeans_spark.core.errors import InputError
 
 MOST_LINES = 30  # of a failure that is not understood
+EXIT_SECONDS = 10  # to wait for a JVM that is going down, whose status tells why
+OUT_OF_HEAP, KILLED = 52, -9  # Spark's own status for an OutOfMemoryError, and SIGKILL
+_MORE_HEAP = (
+    "Allow 1 GB of heap plus 512 MB per core, or more for large Parquet row groups: set "
+    "spark.driver.memory (or SPARK_DRIVER_MEMORY) for a local master, and spark.executor.memory "
+    "on a cluster. Or use fewer cores, as with --master local[4]."
+)
+_OUT_OF_MEMORY = f"Spark's JVM ran out of memory. {_MORE_HEAP}"
+_GOING_DOWN = re.compile(r"SparkContext (was|has been) shut ?down|stopped SparkContext")
 _BAD_INPUT = re.compile(
     r"\[(PATH_NOT_FOUND|MALFORMED_\w+|FAILED_READ_FILE[.\w]*|CANNOT_READ_FILE_FOOTER"
     r"|CANNOT_MERGE_\w+|DATA_SOURCE_NOT_FOUND|CAST_INVALID_INPUT|INVALID_JSON_RECORD_TYPE)\].*"
@@ -25,10 +36,41 @@ class SparkFailed(Exception):
 def spark_errors_explained() -> Iterator[None]:
     try:
         yield
+    except (InputError, SparkFailed):
+        raise
     except Exception as error:
+        if cause := _why_the_jvm_stopped(error):
+            raise SparkFailed(cause) from None
         if not type(error).__module__.startswith(("pyspark", "py4j")):
             raise
         raise _explained(error) from None
+
+
+def _why_the_jvm_stopped(error: Exception) -> str | None:
+    """None if it runs, or never did. Without it any call fails, each in its own way."""
+    context = getattr(sys.modules.get("pyspark"), "SparkContext", None)
+    if (gateway := getattr(context, "_gateway", None)) is None:
+        return None
+    with suppress(Exception):
+        gateway.jvm.java.lang.System.nanoTime()
+        if not _GOING_DOWN.search(str(error)):
+            return None
+    status = None
+    if process := getattr(gateway, "proc", None):  # spark-submit's JVM is not our child
+        with suppress(subprocess.TimeoutExpired):
+            status = process.wait(EXIT_SECONDS)
+    if status == OUT_OF_HEAP:
+        return _OUT_OF_MEMORY
+    if status == KILLED:
+        return (
+            "Spark's JVM was killed, as happens when the machine or container runs out of memory. "
+            "Give it more, or use fewer cores, as with --master local[4]."
+        )
+    ending = "" if status is None else f" with status {status}"
+    return (
+        f"Spark stopped{ending} in the middle of the job. Unless it was told to, "
+        f"the usual cause is too little memory. {_MORE_HEAP}"
+    )
 
 
 def _with_subclasses(kind: type[InputError]) -> Iterator[type[InputError]]:
@@ -46,6 +88,8 @@ def _explained(error: Exception) -> Exception:
         return kinds[found[1]](found[2])
     if found := re.search(f"ImportError: ({MISSING_LIBRARY}.*)", text):
         return SparkFailed(found[1])
+    if "java.lang.OutOfMemoryError" in text or "exited with code 52" in text:
+        return SparkFailed(_OUT_OF_MEMORY)
     if "Malformed records are detected" in text:
         return InputError(
             "A line of the input is not a JSON object. JSON input needs one object per line; "

@@ -10,6 +10,7 @@ import tempfile
 import warnings
 from typing import Any
 
+from kmeans_spark.cli.heap import heap_mb, machine_memory
 from kmeans_spark.cli.spark_errors import SparkFailed
 from kmeans_spark.core.errors import InputError
 
@@ -18,7 +19,6 @@ _OWN_SESSION = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
 }
 _OWN_MACHINE = {
-    "spark.driver.memory": "2g",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.log.level": "OFF",
@@ -37,6 +37,7 @@ def spark_session(master: str | None, remote: str | None) -> Any:
     warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         _silence(name)
+    logging.getLogger().addFilter(_is_not_from_py4j)
     builder = SparkSession.builder
     if not remote and (active := SparkSession.getActiveSession()):
         return active
@@ -55,6 +56,8 @@ def spark_session(master: str | None, remote: str | None) -> Any:
     if not target.startswith("local"):  # a cluster's log may be all that says why a job waits
         return builder.getOrCreate()
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    # Spark looks at this variable last, so a heap in spark-defaults.conf holds.
+    os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{heap_mb(target, machine_memory())}m")
     return _started_quietly(builder.config(map=dict(_OWN_MACHINE)))
 
 
@@ -66,6 +69,11 @@ def _silence(name: str) -> None:
         from pyspark.logger import PySparkLogger
 
         PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _is_not_from_py4j(record: logging.LogRecord) -> bool:
+    """When the JVM dies, Py4J logs a stack trace to the root logger for each call that fails."""
+    return f"{os.sep}py4j{os.sep}" not in record.pathname
 
 
 def _started_quietly(builder: Any) -> Any:
