@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from fractions import Fraction
 from typing import Any
 
 from pyspark.sql import functions as F
@@ -82,4 +83,5 @@ def task_count(spark: Any) -> int:
     promised = max(
         asked * int(conf.get("spark.executor.cores", "1")), int(conf.get("spark.cores.max", "0"))
     )
-    return max(cores(spark), min(promised // int(conf.get("spark.task.cpus", "1")), MOST_TASKS))
+    per_task = Fraction(conf.get("spark.task.cpus", "1"))  # may be 0.5, from Spark 4.3
+    return max(cores(spark), min(promised // per_task, MOST_TASKS))

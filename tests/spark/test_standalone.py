@@ -53,9 +53,9 @@ class Standalone:
     folder: Path
 
     def submit(self, job, *arguments, shipping):
-        options = ["--master", self.url, "--properties-file", ROOT / "conf/spark-standalone.conf"]
+        options = [ROOT / "conf/spark-standalone.conf", "--master", self.url]
         options += [*conf_flags(LOOPBACK | SMALL), *shipping]
-        return [SPARK_HOME / "bin/spark-submit", *options, ROOT / f"jobs/{job}.py", *arguments]
+        return [ROOT / "scripts/submit", *options, ROOT / f"jobs/{job}.py", *arguments]
 
 
 @pytest.fixture(scope="module")
