@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,10 @@ from kmeans_spark.model.model import Model
 from kmeans_spark.tables import files
 from kmeans_spark.tables.delimited_files import DelimitedTable
 from kmeans_spark.tables.folders import scratch_beside
+from kmeans_spark.tables.listing import escaped
 from kmeans_spark.tables.models import load_model
 from kmeans_spark.tables.options import LOCAL_FORMATS
+from kmeans_spark.tables.sizes import loaded_bytes, memory_limit
 from kmeans_spark.tables.stores import LocalStore, Store, local_path, locate
 
 READERS = {"csv": DelimitedTable, "parquet": files.ParquetTable, "json": files.JsonTable}
@@ -39,7 +39,7 @@ class Places:
             raise InputError(f"--engine local cannot be used with {cause}, which needs Spark.")
         if engine or cause:
             return cause is not None
-        return files.loaded_bytes(list(self._files), self._format) > MEMORY_SHARE * _memory()
+        return loaded_bytes(list(self._files), self._format) > MEMORY_SHARE * memory_limit()
 
     def _needs_spark(self) -> str | None:
         options = self.options
@@ -88,7 +88,7 @@ class Places:
             if isinstance(store, LocalStore):
                 path = store.uri(str(local.absolute()))  # a link keeps its own name
                 if local.exists():  # a real name, whatever glob characters it has
-                    path = re.sub(r"([\[\]{}*?\\])", r"\\\1", path)
+                    path = escaped(path)
         return open_on_spark(self.spark, path, self.options, unsplit)
 
     def can_locate(self, path: str) -> bool:
@@ -129,11 +129,3 @@ class Places:
             ) from None
         finally:
             store.delete(marker)
-
-
-def _memory() -> int:
-    """The machine's memory, or the container's limit if that is lower."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    allowed = limit.read_text().strip() if limit.exists() else ""
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min(physical, int(allowed)) if allowed.isdigit() else physical

@@ -35,7 +35,7 @@ class Table(Protocol):
 
     @property
     def not_features(self) -> Sequence[str]:
-        """Columns that the format itself says are something else."""
+        """Columns that are features only if named: partition columns, or a format's label."""
 
     def fields(self, names: Sequence[str]) -> list[Field]:
         """What these columns hold. This may read a few rows."""
@@ -57,6 +57,12 @@ def described_list(name: str, lengths: Sequence[int], stored: Sequence[int]) -> 
     )
 
 
+def stored(column: Any) -> Any:
+    """An extension column, such as one of tensors, as the plain values that it is stored as."""
+    kind = column.type
+    return column.cast(kind.storage_type) if isinstance(kind, pa.BaseExtensionType) else column
+
+
 def local_engine(blocks: list[RawBlock]) -> LocalEngine:
     if not blocks:
         raise NoRows
@@ -64,11 +70,14 @@ def local_engine(blocks: list[RawBlock]) -> LocalEngine:
 
 
 class BatchTable:
-    """A table that this process reads as Arrow batches. Subclasses give `schema` and `batches`."""
+    """A table that this process reads as Arrow batches. Subclasses give `schema` and `batches`.
+
+    Batches hold extension columns as `stored`, while the schema keeps their own types.
+    """
 
     schema: pa.Schema
     cells = CellFormat()
-    not_features = ()
+    not_features: tuple[str, ...] = ()
     numbered = True  # whether a row's position means something to the user
 
     @property
@@ -79,16 +88,17 @@ class BatchTable:
         raise NotImplementedError
 
     def fields(self, names: Sequence[str]) -> list[Field]:
-        fields = [Field(name, kind_of(self.schema.field(name).type)) for name in names]
+        types = {name: self.schema.field(name).type for name in names}
+        fields = [Field(n, kind_of(getattr(types[n], "storage_type", types[n]))) for n in names]
         return [self._list_field(f.name) if f.kind == "list" else f for f in fields]
 
     def _list_field(self, name: str) -> Field:
         for batch in self.batches([name]):
             if len(values := batch.column(name).drop_null()[:PROBED_ROWS]):
-                stored = pc.list_value_length(
+                counts = pc.list_value_length(
                     values.field("values") if is_vector(values.type) else values
                 )
-                return described_list(name, list_lengths(values).to_pylist(), stored.to_pylist())
+                return described_list(name, list_lengths(values).to_pylist(), counts.to_pylist())
         return Field(name, "empty")
 
     def runs(self, names: Sequence[str]) -> Iterator[tuple[list[pa.RecordBatch], int | None]]:
@@ -114,7 +124,10 @@ class ArrowTable(BatchTable):
         self.table, self.schema, self.rows = table, table.schema, len(table)
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return iter(self.table.select(names).to_batches())
+        table = self.table.select(names)
+        if any(isinstance(kind, pa.BaseExtensionType) for kind in table.schema.types):
+            table = pa.table([*map(stored, table.columns)], names=table.column_names)
+        return iter(table.to_batches())
 
     def each_block(self, reader: Reader, function: Callable[[RawBlock], Value]) -> list[Value]:
         return list(in_threads(function, self.blocks(reader)))

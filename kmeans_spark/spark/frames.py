@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,29 @@ from kmeans_spark.spark.worker import Renamed, Source
 def column(name: str) -> Any:
     """A column by its literal name, dots and backticks included."""
     return F.col("`" + name.replace("`", "``") + "`")
+
+
+@contextmanager
+def session_settings(spark: Any, settings: dict[str, str]) -> Iterator[None]:
+    """Session settings for one step that has no options for them."""
+    before = {}
+    for name, value in settings.items():
+        with suppress(Exception):  # serverless platforms allow no change
+            earlier = spark.conf.get(name)
+            spark.conf.set(name, value)
+            before[name] = earlier
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            with suppress(Exception):  # if Spark is gone, the step's own error says more
+                spark.conf.set(name, value)
+
+
+def refused_where(condition: Any, error: InputError, value: Any) -> Any:
+    """`value`, unless a row meets the condition. The error is worded as a Python executor's is."""
+    message = f"{InputError.__module__}.InputError: {error}\n"
+    return F.when(condition, F.raise_error(message)).otherwise(value)
 
 
 def is_vector(kind: Any) -> bool:

@@ -18,6 +18,14 @@ from kmeans_spark.core.errors import NoRows
 from kmeans_spark.features.table import BatchTable
 from kmeans_spark.model.comparing import Assessment, assess
 from kmeans_spark.model.model import Model
+from kmeans_spark.tables.schemas import with_spark_notes
+
+# Spark's defaults are INT96, which other readers take for nanoseconds, and to refuse old dates.
+_PARQUET_TIMES = {
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+}
+_CSV_TIME = "yyyy-MM-dd HH:mm:ss.SSSSSS"  # as Arrow writes it; Spark's default drops digits
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ def assign_locally(
         *(table.schema.field(name).with_nullable(True) for name in kept),
         *zip(wanted.added if wanted else (), (pa.int32(), pa.float64()), strict=False),
     ]
-    schema = pa.schema(fields)
+    schema = with_spark_notes(pa.schema(fields), table.schema)
 
     def convert(run: tuple[list[pa.RecordBatch], int | None]) -> tuple[Assessment, Any]:
         raw = reader.read(*run)
@@ -125,7 +133,7 @@ def assess_on_spark(table: Any, model: Model) -> Assessment:
 
 def write_on_spark(table: Any, model: Model, wanted: Assignments, folder_uri: str) -> None:
     """A folder of parts."""
-    from kmeans_spark.spark.frames import by_rows, column, predictions
+    from kmeans_spark.spark.frames import by_rows, column, predictions, session_settings
 
     ours = predictions(table.frame, model, model.encoder.reader(table.cells), with_distances=True)
     named = [value.alias(name) for value, name in zip(ours, wanted.added, strict=True)]
@@ -136,8 +144,11 @@ def write_on_spark(table: Any, model: Model, wanted: Assignments, folder_uri: st
         writer = writer.options(
             header=True,
             escape='"',
+            timestampFormat=f"{_CSV_TIME}XX",
+            timestampNTZFormat=_CSV_TIME,
             emptyValue="",
             ignoreLeadingWhiteSpace=False,
             ignoreTrailingWhiteSpace=False,
         )
-    writer.save(f"{folder_uri}/{wanted.file_name}")
+    with session_settings(table.frame.sparkSession, _PARQUET_TIMES):
+        writer.save(f"{folder_uri}/{wanted.file_name}")

@@ -7,65 +7,76 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from kmeans_spark.core.block import BLOCK_BYTES
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.cells import CellFormat, is_text
 from kmeans_spark.features.roles import Field
-from kmeans_spark.features.table import BatchTable
+from kmeans_spark.features.table import BatchTable, stored
 from kmeans_spark.tables import json_lines
-from kmeans_spark.tables.options import COMPRESSED, ReadOptions
+from kmeans_spark.tables.listing import (
+    Listing,
+    Values,
+    added_columns,
+    fixed_part,
+    is_hidden,
+    parent,
+    partition_columns,
+)
+from kmeans_spark.tables.options import ReadOptions
+from kmeans_spark.tables.schemas import merged, open_parquet, parquet_schema, spellings
 from kmeans_spark.tables.spelling import (
+    HEAD_ROWS,
     Cells,
     cell_format,
     first_values,
     retyped,
 )
+from kmeans_spark.tables.transaction_logs import check_on_disk
 
-Files = dict[Path, dict[str, str | None]]  # in order, each with its partition values
+Files = dict[Path, Values]  # in order, each with its partition values
 
 
 def find_files(pattern: Path) -> Files:
     """The data files that a file, folder or glob names. An empty folder has none."""
-    found: Files = {}
-    matches = [pattern] if pattern.exists() else [*map(Path, sorted(glob.glob(str(pattern))))]
+    path = str(pattern.resolve() if ".." in pattern.parts else pattern.absolute())
+    if pattern.exists():
+        root, matches = path, [path]
+    else:
+        here = "" if pattern.is_absolute() else glob.escape(os.getcwd())
+        matches = [*map(os.path.abspath, glob.glob(os.path.join(here, pattern)))]
+        root = os.path.abspath(fixed_part(str(pattern))).rstrip("/")
     if not matches:
         raise InputError(f'The input "{pattern}" does not exist.')
-    for match in matches:
-        if match.is_dir():
-            found |= _files_in(match)
-        elif not match.is_file():
-            raise InputError(f'"{match}" is not a plain file, and the input is read twice.')
-        elif match == pattern or not _hidden(match.name):
-            found[match] = {}
-    return {file: values for file, values in found.items() if file.stat().st_size}
+    listing = Listing.of(path, root, (file for match in matches for file in _files_at(match)))
+    check_on_disk(root, listing.files)
+    shown = str if pattern.is_absolute() else os.path.relpath
+    return {
+        Path(shown(file)): listing.values[parent(file)]
+        for file in listing.files
+        if os.path.getsize(file)
+    }
 
 
-def _files_in(folder: Path) -> Files:
-    if (folder / "_delta_log").is_dir():  # its files include the rows that were deleted
-        raise InputError(f'"{folder}" is a Delta table. Pass --format delta.')
-    found: Files = {}
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not _hidden(name)]
-        pairs = (part.split("=", 1) for part in Path(parent).relative_to(folder).parts)
-        values = {
-            unquote(pair[0]): None if pair[1] == "__HIVE_DEFAULT_PARTITION__" else unquote(pair[1])
-            for pair in pairs
-            if len(pair) == 2
-        }
-        found |= {Path(parent, name): values for name in names if not _hidden(name)}
-    return dict(sorted(found.items()))
+def _files_at(path: str) -> Iterator[str]:
+    if os.path.isfile(path):
+        yield path
+    elif not os.path.isdir(path):
+        raise InputError(f'"{path}" is not a plain file, and the input is read twice.')
+    else:
+        for folder, folders, names in os.walk(path, onerror=_unreadable, followlinks=True):
+            folders[:] = [name for name in folders if not is_hidden(name)]
+            yield from (os.path.join(folder, name) for name in names)
 
 
-def _hidden(name: str) -> bool:
-    """As in Spark."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+def _unreadable(error: OSError) -> None:
+    raise InputError(f'"{error.filename}" cannot be read: {error.strerror}.')
 
 
 @contextmanager
@@ -74,7 +85,7 @@ def opened(path: Path) -> Iterator[Any]:
     try:
         with pa.input_stream(str(path)) as stream:
             yield stream
-    except (OSError, pa.ArrowInvalid) as error:
+    except (OSError, pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
         raise InputError(f'"{path}" cannot be read: {error}') from None
 
 
@@ -92,15 +103,14 @@ class FileTable(BatchTable):
     def __init__(self, files: Files, schema: pa.Schema) -> None:
         self.files, self.numbered, self._own = files, len(files) == 1, set(schema.names)
         self.file_count = len(files)
-        keys = dict.fromkeys(
-            key for values in files.values() for key in values if key not in self._own
-        )
+        keys = dict.fromkeys(key for values in files.values() for key in values)
         self._partitions = {
-            key: _typed([values.get(key) for values in files.values()]) for key in keys
+            key: pa.array([values.get(key) for values in files.values()], pa.string())
+            for key in added_columns(keys, self._own)
         }
-        self.schema = pa.schema(
-            [*schema, *((key, values.type) for key, values in self._partitions.items())]
-        )
+        added = [(key, pa.string()) for key in self._partitions]
+        self.schema = pa.schema([*schema, *added], schema.metadata)
+        self.not_features = partition_columns(self.schema.names, keys)
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
@@ -110,7 +120,7 @@ class FileTable(BatchTable):
         for at, path in enumerate(self.files):
             for batch in self.read(path, own):
                 columns = [
-                    batch.column(n)
+                    stored(batch.column(n))
                     if n in self._own
                     else pa.repeat(self._partitions[n][at], batch.num_rows)
                     for n in names
@@ -123,50 +133,50 @@ class FileTable(BatchTable):
 
         return retyped(super().fields(names), self.head, self.cells, search)
 
-    def conformed(self, rows: Any, names: list[str]) -> pa.Table:
-        """One file's rows in the types of all. A column that the file lacks is null."""
-        columns = [rows[n] if n in rows.schema.names else pa.nulls(len(rows)) for n in names]
-        typed = [c.cast(self.schema.field(n).type) for c, n in zip(columns, names, strict=True)]
-        return pa.table(typed, names=names)
-
-
-def _merged(schemas: list[pa.Schema]) -> pa.Schema:
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(f"The columns of the input do not agree: {error}.") from None
-
-
-def _typed(values: list[str | None]) -> pa.Array:
-    """Partition values as integers, decimals or dates if all are, as Spark reads them."""
-    text = pa.array(values, pa.string())
-    for kind in (pa.int64(), pa.float64(), pa.date32()):
-        with suppress(pa.ArrowInvalid):
-            return text.cast(kind)
-    return text
-
 
 class ParquetTable(FileTable):
     def __init__(self, files: Files, options: ReadOptions) -> None:
         self.cells = CellFormat(na_values=options.na_values)
-        schemas = []
+        schemas: dict[str, pa.Schema] = {}  # of each file that differs from the one before it
+        last = None
         for path in files:
             with opened(path) as stream:
-                schemas.append(pq.read_schema(stream))
-        super().__init__(files, _merged(schemas))
+                schema = parquet_schema(stream)
+            if last is None or not schema.equals(last):
+                schemas[str(path)] = last = schema
+        self._spellings = spellings(schema.names for schema in schemas.values())
+        super().__init__(files, merged(schemas))
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         with opened(path) as stream:
-            file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-            row_bytes = _unpacked_bytes(file.metadata) // max(file.metadata.num_rows, 1) + 1
+            file = open_parquet(stream, buffer_size=1 << 20, pre_buffer=False)
+            row_bytes = unpacked_bytes(file.metadata) // max(file.metadata.num_rows, 1) + 1
             rows = min(max(BLOCK_BYTES // 4 // row_bytes, 16), 1 << 17)
+            own = {self._spellings.get(name): name for name in file.schema_arrow.names}
             # pyarrow reads "a.b" as field b of a, so such a name needs every column read.
-            columns = None if any("." in name for name in names) else names
+            dotted = any("." in name for name in names)
+            columns = None if dotted else [own[name] for name in names if name in own]
             for batch in file.iter_batches(rows, columns=columns):
-                yield from self.conformed(batch, names).to_batches()
+                yield pa.RecordBatch.from_arrays(
+                    [self._conformed(batch, own.get(name), name, path) for name in names], names
+                )
+
+    def _conformed(self, batch: pa.RecordBatch, own: str | None, name: str, path: Path) -> pa.Array:
+        """A file's column in the type of all. It is null if the file lacks it."""
+        kind = self.schema.field(name).type
+        kind = getattr(kind, "storage_type", kind)
+        if own is None:
+            return pa.nulls(batch.num_rows, kind)
+        try:
+            return stored(batch.column(own)).cast(kind)
+        except pa.ArrowException as error:
+            raise InputError(
+                f'Column "{name}" of "{path}" does not fit {kind}, its type in other files '
+                f"({error}). Write it with one type in every file."
+            ) from None
 
 
-def _unpacked_bytes(metadata: Any) -> int:
+def unpacked_bytes(metadata: Any) -> int:
     """At least four bytes a value, however well the file is packed."""
     groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
     chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
@@ -177,13 +187,26 @@ class JsonTable(FileTable):
     """Read whole, since any line may bring a new column."""
 
     def __init__(self, files: Files, options: ReadOptions) -> None:
-        self._tables = {}
+        tables, first_keys = dict[Path, pa.Table](), list[str]()
         for path in files:
-            with opened(path) as stream:
-                self._tables[path] = json_lines.read(
-                    io.BytesIO(stream.read()), options.encoding, f'"{path}"'
-                )
-        schema = _merged([table.schema for table in self._tables.values()])
+            data, name = _json_text(path, options)
+            with suppress(NoRows):
+                tables[path] = json_lines.parsed(data, name)
+                if not first_keys:
+                    start = b"".join(islice(io.BytesIO(data.lstrip()), HEAD_ROWS))
+                    first_keys = json_lines.parsed(start, name).column_names
+        if len({table.schema for table in tables.values()}) == 1:
+            whole = pa.concat_tables(tables.values())
+        else:  # a column's type depends on its values in all files
+            together = b"\n".join(_json_text(path, options)[0] for path in tables)
+            whole = json_lines.parsed(together, "the input")
+        whole = _one_column_a_name(whole.select(json_lines.ordered(whole.column_names, first_keys)))
+        ends = accumulate(map(len, tables.values()))
+        self._tables = {
+            path: whole.slice(end - len(table), len(table))
+            for (path, table), end in zip(tables.items(), ends, strict=True)
+        }
+        schema = whole.schema
         first = next(iter(self._tables.values()))
         self.head = json_lines.text_head(
             first, [field.name for field in schema if is_text(field.type)]
@@ -192,16 +215,26 @@ class JsonTable(FileTable):
         super().__init__(files, schema)
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
-        yield from self.conformed(self._tables[path], names).to_batches()
+        if path in self._tables:
+            yield from self._tables[path].select(names).to_batches()
 
 
-def loaded_bytes(files: Sequence[Path], form: str) -> int:
-    """About how much memory these files take once read."""
-    total = 0
-    for path in files:
-        if form == "parquet":
-            with opened(path) as stream:
-                total += 2 * _unpacked_bytes(pq.read_metadata(stream))
-        else:
-            total += path.stat().st_size * (10 if COMPRESSED.search(path.name) else 2)
-    return total
+def _json_text(path: Path, options: ReadOptions) -> tuple[bytes, str]:
+    """The file's text, and its name for messages."""
+    with opened(path) as stream:
+        data = io.BytesIO(stream.read())
+    return json_lines.as_utf8(data, options.encoding, f'"{path}"'), f'"{path}"'
+
+
+def _one_column_a_name(table: pa.Table) -> pa.Table:
+    """Keys that differ only in case are one column, unless a row has both."""
+    columns: dict[str, pa.ChunkedArray] = {}
+    for own, name in spellings([key] for key in table.column_names).items():
+        values, earlier = table[own], columns.get(name)
+        if earlier is None or pc.any(pc.and_(earlier.is_valid(), values.is_valid())).as_py():
+            columns[own] = values
+            continue
+        pair = {name: pa.schema([(name, earlier.type)]), own: pa.schema([(name, values.type)])}
+        kind = merged(pair).field(0).type
+        columns[name] = pc.coalesce(earlier.cast(kind), values.cast(kind))
+    return pa.table(columns)

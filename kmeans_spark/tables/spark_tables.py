@@ -20,7 +20,9 @@ from kmeans_spark.spark.frames import FrameTable, column
 from kmeans_spark.spark.launchers import map_partitions, results
 from kmeans_spark.spark.worker import Batches, decoded_for
 from kmeans_spark.tables.lines import rejoined
+from kmeans_spark.tables.listing import partition_columns
 from kmeans_spark.tables.options import ReadOptions
+from kmeans_spark.tables.spark_files import SparkFiles
 from kmeans_spark.tables.spelling import (
     HEAD_ROWS,
     Cells,
@@ -29,7 +31,6 @@ from kmeans_spark.tables.spelling import (
 )
 
 LONGEST_LINE = 1 << 23  # bytes of one line that the driver looks at
-FILE_FORMATS = ("text", "json", "parquet", "orc", "avro")
 
 
 class SparkTable(FrameTable):
@@ -67,13 +68,6 @@ class SparkTable(FrameTable):
         return found
 
 
-def load(spark: Any, form: str, path: str, **options: Any) -> Any:
-    """Unless told, Spark passes over subfolders that are not partitions."""
-    if form in FILE_FORMATS:
-        options["recursiveFileLookup"] = len(spark.read.text(path).columns) == 1
-    return spark.read.format(form).options(**options).load(path)
-
-
 def _resolves(spark: Any, where: str, fields: list[Any]) -> bool:
     """Whether the filter needs only these columns."""
     try:
@@ -84,7 +78,7 @@ def _resolves(spark: Any, where: str, fields: list[Any]) -> bool:
 
 def located_lines(text: Any, partitions: Sequence[str] = ()) -> Any:
     return text.select(
-        F.col("value").cast("binary").alias("line"),
+        column(text.columns[0]).cast("binary").alias("line"),
         F.xxhash64("_metadata.file_path").alias("file"),
         F.col("_metadata.file_block_start").alias("offset"),
         *(column(name).alias(f"_{at}") for at, name in enumerate(partitions)),
@@ -107,7 +101,10 @@ def text_files(spark: Any, path: str, options: ReadOptions) -> tuple[Any, bytes,
     """The input's lines and partition columns, their line end, and the filter still to apply."""
     whole = bool(re.match("utf-(16|32)", options.encoding))  # a line end is then not one byte
     line_end, where = b"" if whole else b"\n", options.where
-    text = load(spark, "text", path, lineSep="\n", wholetext=whole)
+    files = SparkFiles(spark, path)
+    line = "_line" if partition_columns(["value"], files.listing.columns) else "value"
+    schema = T.StructType([T.StructField(line, T.StringType())])
+    text = files.load("text", schema, lineSep="\n", wholetext=whole)
     if where and _resolves(spark, where, text.schema.fields[1:]):
         text, where = text.where(where), None  # on the partitions alone: read no others
     return text, line_end, where
