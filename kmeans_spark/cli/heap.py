@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 
 BASE_MB = 1024  # for the driver's own work, and the results that it collects
 PER_CORE_MB = 512  # a task holds a Parquet row group as it reads, and another as it writes
 LEAST_MB = 2048  # under this, the driver fetches fewer rows to iterate on
-_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def heap_mb(master: str, memory: int) -> int:
@@ -17,10 +15,3 @@ def heap_mb(master: str, memory: int) -> int:
     named = re.match(r"local\[(\d+|\*)", master)
     cores = 1 if not named else (os.cpu_count() or 1) if named[1] == "*" else int(named[1])
     return max(LEAST_MB, min(BASE_MB + PER_CORE_MB * cores, memory // 2 >> 20))
-
-
-def machine_memory() -> int:
-    """In bytes, or the container's limit if that is lower."""
-    limits = [path.read_text().strip() for path in _LIMITS if path.exists()]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])

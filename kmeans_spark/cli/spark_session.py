@@ -10,9 +10,10 @@ import tempfile
 import warnings
 from typing import Any
 
-from kmeans_spark.cli.heap import heap_mb, machine_memory
+from kmeans_spark.cli.heap import heap_mb
 from kmeans_spark.cli.spark_errors import SparkFailed
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.tables.sizes import memory_limit
 
 _OWN_SESSION = {
     "spark.ui.showConsoleProgress": "false",
@@ -57,7 +58,7 @@ def spark_session(master: str | None, remote: str | None) -> Any:
         return builder.getOrCreate()
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     # Spark looks at this variable last, so a heap in spark-defaults.conf holds.
-    os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{heap_mb(target, machine_memory())}m")
+    os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{heap_mb(target, memory_limit())}m")
     return _started_quietly(builder.config(map=dict(_OWN_MACHINE)))
 
 

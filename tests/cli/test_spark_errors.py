@@ -54,7 +54,7 @@ KILLING = """
 import sys
 from kmeans_spark.cli import fit, main, spark_session
 
-spark_session.machine_memory = lambda: 64 << 30
+spark_session.memory_limit = lambda: 64 << 30
 train = fit.train
 
 def killing(table, *rest):
