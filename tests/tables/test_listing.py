@@ -191,3 +191,18 @@ def test_the_memory_limit_is_that_of_the_control_group(tmp_path, groups, limit):
     saved(tmp_path / "sys/fs/cgroup/jobs/7/memory.max", "max\n")
     saved(tmp_path / "sys/fs/cgroup" / limit, "1048576\n")
     assert memory_limit(tmp_path) == 1 << 20
+
+
+def test_a_uri_with_a_host_has_the_same_partitions_and_checks(cli, spark, tmp_path):
+    write(tmp_path / "lake/t/zip=007/a.parquet", 1)
+    write(tmp_path / "lake/t/b.parquet", 2)
+    mount = "fs.viewfs.mounttable.tables.link./lake"
+    spark.conf.set(mount, (tmp_path / "lake").as_uri())
+    try:
+        table = "viewfs://tables/lake/t"
+        assert added(cli, table, "spark") == {1: {"zip": "007"}, 2: {"zip": None}}
+        assert added(cli, f"{table}/zip=007", "spark") == {1: {"zip": "007"}}
+        saved(tmp_path / "lake/t/_delta_log/0.json", "{}")
+        assert f'"{table}" is a Delta table' in fit(cli, f"{table}/zip=007").error
+    finally:
+        spark.conf.unset(mount)
