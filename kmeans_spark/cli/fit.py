@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from kmeans_spark.cli.job import Job
@@ -16,6 +16,7 @@ from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError, near_miss
 from kmeans_spark.core.fitting import SEEDINGS
 from kmeans_spark.core.loop import Step
+from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.reader import picked_rows
 from kmeans_spark.features.roles import require
 from kmeans_spark.model.model import Model
@@ -93,6 +94,15 @@ class Fit(Job):
                 "--checkpoint": options.checkpoint,
             },
         )
+
+    @cached_property
+    def previous(self) -> Model | None:
+        path = self.options.previous
+        return self.places.model(path, "--previous") if path else None
+
+    @property
+    def spelling(self) -> Spelling:
+        return self.previous.encoder.spelling if self.previous else Spelling()
 
     def on_table(self, table: Any) -> int:
         options, wanted = self.options, self.assignments(table)
@@ -180,9 +190,7 @@ class Fit(Job):
             ]
             if named and not (options.features or options.previous):
                 options = options.model_copy(update={"features": tuple(named)})
-        if options.previous:
-            start = replace(start, previous=self.places.model(options.previous, "--previous"))
-        return start, options
+        return replace(start, previous=self.previous), options
 
     def _rows(self, table: Any) -> Any:
         require(self.options.features, table.names, "--features")

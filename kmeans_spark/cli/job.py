@@ -17,10 +17,10 @@ from kmeans_spark.cli.places import Places
 from kmeans_spark.cli.spark_errors import spark_errors_explained
 from kmeans_spark.cli.terminal import Terminal
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.roles import require
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.tables.assignments import Assignments
-from kmeans_spark.tables.delimited import BrokenRow
 from kmeans_spark.tables.folders import recover
 from kmeans_spark.tables.stores import without_secrets
 
@@ -41,15 +41,20 @@ class Job:
 
     def run(self) -> int:
         with self.terminal:
-            table = self.places.table()
-            try:
-                with spark_errors_explained():
-                    return self.on_table(table)
-            except BrokenRow:
-                # Spark may have cut a file inside quotes. Only the whole file can tell.
-                if not getattr(table, "may_cut_cells", False):
-                    raise
-                return self.on_table(self.places.table(unsplit=True))
+            table = self.places.table(self.spelling)
+            while True:
+                try:
+                    with spark_errors_explained():
+                        return self.on_table(table)
+                except InputError as error:
+                    # The first lines may have misled, or Spark may have cut a file inside quotes.
+                    if not (table.delimited and (table := table.reread(error))):
+                        raise
+
+    @property
+    def spelling(self) -> Spelling:
+        """What the model in use, if any, remembers of its own table."""
+        raise NotImplementedError
 
     def on_table(self, table: Any) -> int:
         raise NotImplementedError

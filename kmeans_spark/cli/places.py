@@ -9,6 +9,7 @@ from typing import Any
 from kmeans_spark.cli.options import JobOptions
 from kmeans_spark.cli.spark_session import is_submitted, spark_session
 from kmeans_spark.core.errors import InputError, NoRows
+from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.model.model import Model
 from kmeans_spark.tables import files
 from kmeans_spark.tables.delimited_files import DelimitedTable
@@ -75,11 +76,12 @@ class Places:
 
         return bool(self.options.remote) or is_connect(self.spark)
 
-    def table(self, unsplit: bool = False) -> Any:
+    def table(self, spelling: Spelling) -> Any:
+        options = self.options.spelled_like(spelling)
         if not self.on_spark:
             if not self._files:
                 raise NoRows(f'The input "{self.options.input}" has no rows.')
-            return READERS[self._format](self._files, self.options)
+            return READERS[self._format](self._files, options)
         from kmeans_spark.tables.spark_opening import open_on_spark
 
         path, local = self.options.input, local_path(self.options.input)
@@ -89,7 +91,7 @@ class Places:
                 path = store.uri(str(local.absolute()))  # a link keeps its own name
                 if local.exists():  # a real name, whatever glob characters it has
                     path = escaped(path)
-        return open_on_spark(self.spark, path, self.options, unsplit)
+        return open_on_spark(self.spark, path, options)
 
     def can_locate(self, path: str) -> bool:
         if local_path(path) is not None:

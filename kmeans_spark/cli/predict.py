@@ -7,6 +7,7 @@ from typing import Any
 from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import PredictOptions
 from kmeans_spark.core.errors import InputError, NoRows
+from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.learning import check_skipped
 from kmeans_spark.features.roles import require
 from kmeans_spark.model.comparing import Assessment
@@ -37,6 +38,10 @@ class Predict(Job):
                 "--fail-on-drift needs the training sizes, which a model from MLlib lacks. "
                 "Refit once with --previous."
             )
+
+    @property
+    def spelling(self) -> Spelling:
+        return self.model.encoder.spelling
 
     def run(self) -> int:
         try:

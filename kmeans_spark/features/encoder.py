@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,15 @@ import pyarrow.compute as pc
 
 from kmeans_spark.core.block import Array, Block, Centers, Matrix, is_sparse
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.categories import Lookup
 from kmeans_spark.features.cells import CellFormat, place
 from kmeans_spark.features.reader import Column, RawBlock, Reader, spans
 
 SHOWN_DIGITS = (
     14  # undoing the scaling leaves noise in the last digits: 3 would be 2.9999999999999996
 )
+
+_lookup = lru_cache(maxsize=64)(Lookup)  # every block of a table has much the same stray spellings
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,37 @@ class Category:
     def _arrow(self) -> pa.Array:
         return pa.array(self.values, pa.string())
 
-    def positions(self, raw: RawBlock) -> Array:
-        """Each row's position in `values`, or -1."""
-        codes, vocabulary = raw.categories_of(self.name)
-        return pc.index_in(vocabulary, self._arrow).fill_null(-1).to_numpy()[codes]
+    def positions(self, texts: pa.Array, typed: bool) -> Array:
+        """Each text's position in `values`, however it spells that value, or -1."""
+        positions = np.array(pc.index_in(texts, self._arrow).fill_null(-1))
+        if len(unknown := np.flatnonzero(positions < 0)):
+            lookup = _lookup(self.values, typed)
+            positions[unknown] = [lookup.position(text) for text in texts.take(unknown).tolist()]
+        return positions
+
+    def respelled(self, texts: pa.Array, typed: bool) -> pa.Array:
+        """Each text as its value is spelled here. An unknown one stays."""
+        positions = self.positions(texts, typed)
+        return pc.coalesce(self._arrow.take(pa.array(positions, mask=positions < 0)), texts)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What a model remembers of how its table spelled values. The fields are CellFormat's."""
+
+    na_values: tuple[str, ...] = ()
+    decimal: str | None = None
+    typed: bool = False
+
+    @staticmethod
+    def of(cells: CellFormat) -> Spelling:
+        """A code such as -9,9 is also kept as -9.9, for tables with typed numbers."""
+        pointed = [text.replace(cells.decimal or ".", ".") for text in cells.na_values]
+        na_values = tuple(dict.fromkeys([*cells.na_values, *pointed]))
+        return Spelling(na_values, cells.decimal, cells.typed)
+
+    def applied_to(self, cells: CellFormat) -> CellFormat:
+        return replace(cells, na_values=tuple(dict.fromkeys([*cells.na_values, *self.na_values])))
 
 
 class Encoded(NamedTuple):
@@ -54,6 +84,7 @@ class Encoder:
     shift: Array = field(default_factory=lambda: np.empty(0))  # (d,) scaled = (x - shift) / scale
     scale: Array = field(default_factory=lambda: np.empty(0))
     unit_rows: bool = False
+    spelling: Spelling = Spelling()
 
     @property
     def width(self) -> int:
@@ -66,9 +97,8 @@ class Encoder:
         )
 
     def reader(self, cells: CellFormat | None = None, weight: str | None = None) -> Reader:
-        return Reader(
-            self.numeric, tuple(c.name for c in self.categorical), weight, cells or CellFormat()
-        )
+        cells = self.spelling.applied_to(cells or CellFormat())
+        return Reader(self.numeric, tuple(c.name for c in self.categorical), weight, cells)
 
     def encode(self, raw: RawBlock) -> Encoded:
         numbers, usable = raw.numbers_of(self.numeric), None
@@ -80,8 +110,9 @@ class Encoder:
             numbers, usable = self._to_unit_length(numbers, usable, raw.first_row)
         codes = np.empty((len(self.categorical), len(raw)), np.int32)
         for at, category in enumerate(self.categorical):
-            positions = category.positions(raw)
-            codes[at] = np.where(positions < 0, -1, positions + self.offsets[at])
+            own, texts = raw.categories_of(category.name)
+            positions = category.positions(texts, self.spelling.typed)
+            codes[at] = np.where(positions < 0, -1, positions + self.offsets[at])[own]
         block = Block.of(numbers, codes.T, raw.weights)
         if usable is None or usable.all():
             return Encoded(block, None)

@@ -14,6 +14,7 @@ from kmeans_spark.core.block import Array, Block
 from kmeans_spark.core.engine import Engine, Shard
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.quantiles import Windows, quantiles
+from kmeans_spark.features.categories import same_value
 from kmeans_spark.features.cells import PLAIN_NUMBER
 from kmeans_spark.features.encoder import Category, Encoder
 from kmeans_spark.features.moments import Moments
@@ -38,17 +39,17 @@ def categories(
     found = []
     for name, vocabulary in vocabularies.items():
         values = in_order(vocabulary)
-        scores: Any = (
-            per_column.get(name) if per_column else levels if levels.keys() & values else None
-        )
-        for value in (value for value in values if scores and value not in scores):
+        scores: Any = per_column.get(name, {}) if per_column else levels
+        scores = {same_value(value): score for value, score in scores.items()}
+        if not (per_column or scores.keys() & map(same_value, values)):
+            scores = {}
+        for value in (value for value in values if scores and same_value(value) not in scores):
             raise InputError(
                 f'--levels has no score for "{value}" in column "{name}". Add one, '
                 "or give the levels per column in a config file."
             )
-        found.append(
-            Category(name, values, tuple(float(scores[v]) for v in values) if scores else None)
-        )
+        scored = tuple(float(scores[same_value(value)]) for value in values) if scores else None
+        found.append(Category(name, values, scored))
     if levels and not any(category.scores for category in found):
         raise InputError("--levels matches no value of any categorical feature.")
     return tuple(found)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -10,30 +9,12 @@ from typing import Literal
 import pyarrow as pa
 
 from kmeans_spark.core.errors import InputError, NoRows, near_miss
-from kmeans_spark.features import survey as surveyed
+from kmeans_spark.features import unsuitable
 from kmeans_spark.features.cells import CellFormat, is_list, is_text, is_vector
 from kmeans_spark.features.reader import Column, Reader
 from kmeans_spark.features.survey import MOST_CATEGORIES, Survey
 
 Kind = Literal["number", "boolean", "text", "list", "date", "empty", "other"]
-
-FEW_CATEGORIES = 20  # a column with no more distinct texts than this is never taken for names
-PROSE_WORDS = 5  # texts of this many words on average are sentences, not categories
-SHORTEST_RUN = 10  # fewer consecutive integers than this may well be measurements
-_IDENTIFIER = re.compile(
-    r"(?i:(^|[^a-z])(id|uuid|guid)$|^(id|uuid)[^a-z]|^(index|key|row|#|no\.?)$|^unnamed: \d+$"
-    r"|^__index_level_|(^|[^a-z])(account|customer|client|member|order|invoice|serial|phone|row)"
-    r"[^a-z]?(no\.?|nr|number|key)$"
-    r"|^(user|customer|row)id$|^(tele)?phone$)|[a-z](Id|ID)$"
-)
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?(?i:[ap]m)?(Z| ?[-+]\d\d:?(\d\d)?| UTC)?"
-_DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
-    r"|\d\d\.\d\d\.\d\d|\d{4}-[01]\d"
-    rf"|\d\d?[- ]{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}|\d{{4}}年\d\d?月\d\d?日"
-)
-_DATE = re.compile(rf"({_DAY})([ T]{_TIME})?|{_TIME}")
 
 
 @dataclass(frozen=True)
@@ -106,25 +87,21 @@ class Roles:
         names, numeric, left_out = [], [], {}
         for item in fields:
             name, kind = item.name, item.kind
-            reason = None if name in asked else _unsuitable(item, numbers, categories)
+            reason = None if name in asked else _ruled_out(item, numbers, categories)
             if reason:
                 left_out[name] = reason
                 continue
             as_number = (
                 numbers
                 and name not in as_categories
-                and (kind in ("number", "list", "empty") or not categories)
+                and (kind in ("number", "list", "date", "empty") or not categories)
             )
             if name in as_categories and not categories:
                 raise InputError(
                     f'Column "{name}" is categorical, but this algorithm takes only numbers. '
                     "Use kprototypes or kmodes."
                 )
-            if (
-                kind == "other"
-                or (kind == "list" and not as_number)
-                or (kind == "date" and as_number)
-            ):
+            if kind == "other" or (kind == "list" and not as_number):
                 takes = "numbers" if as_number else "categories"
                 raise InputError(
                     f'Column "{name}" cannot be read as {takes}, given its type. '
@@ -156,13 +133,18 @@ class Roles:
         reasons: dict[str, str | None] = {}
         if self.guessed:
             plain = [column for column in self.numeric if column.length is None]
-            reasons = {c.name: _odd_numbers(survey, at) for at, c in enumerate(plain)}
-            reasons |= {name: _odd_categories(survey, name) for name in self.categorical}
+            reasons = {
+                column.name: unsuitable.of_numbers(column.name, survey.numbers(at), survey.rows)
+                for at, column in enumerate(plain)
+            }
+            reasons |= {
+                name: unsuitable.of_categories(name, survey.vocabularies[name], survey.rows)
+                for name in self.categorical
+            }
         dropped = {name: why for name, why in reasons.items() if why and name not in self.named}
         if len(dropped) == len(self.names):  # a table of one row, or of 1, 2, 3, is still a table
-            dropped = {
-                name: why for name, why in dropped.items() if why not in (_CONSTANT, _ROW_NUMBERS)
-            }
+            tolerated = unsuitable.CONSTANT, unsuitable.ROW_NUMBERS
+            dropped = {name: why for name, why in dropped.items() if why not in tolerated}
         for name, vocabulary in survey.vocabularies.items():
             if vocabulary is None and name not in dropped:
                 raise InputError(
@@ -190,18 +172,15 @@ class Roles:
         return self
 
 
-_CONSTANT, _ROW_NUMBERS = "constant", "an identifier (consecutive numbers)"
-
-
-def _unsuitable(item: Field, numbers: bool, categories: bool) -> str | None:
+def _ruled_out(item: Field, numbers: bool, categories: bool) -> str | None:
     if item.kind in ("date", "empty", "other"):
         return {
             "date": "a date or time",
             "empty": "empty",
             "other": "neither numbers nor categories",
         }[item.kind]
-    if item.kind != "list" and _IDENTIFIER.search(item.name):
-        return "an identifier (by its name)"
+    if item.kind != "list" and unsuitable.is_identifier(item.name):
+        return unsuitable.BY_NAME
     if item.kind == "text" and not categories:
         return "text, and the algorithm takes only numbers"
     return (
@@ -209,47 +188,3 @@ def _unsuitable(item: Field, numbers: bool, categories: bool) -> str | None:
         if item.kind == "list" and not numbers
         else None
     )
-
-
-def _odd_numbers(survey: Survey, at: int) -> str | None:
-    column = survey.ranges[:, at]
-    least, greatest, present = (
-        column[surveyed.LEAST],
-        column[surveyed.GREATEST],
-        column[surveyed.PRESENT],
-    )
-    if not present:
-        return "empty"
-    if least == greatest:
-        return _CONSTANT
-    is_run = (
-        greatest - least + 1 == present == survey.rows >= SHORTEST_RUN
-        and not column[surveyed.FRACTIONAL]
-    )
-    middle = (least + greatest) / 2
-    return (
-        _ROW_NUMBERS
-        if is_run and abs(column[surveyed.TOTAL] / present - middle) <= 1e-9 * abs(middle)
-        else None
-    )
-
-
-def _odd_categories(survey: Survey, name: str) -> str | None:
-    vocabulary, filled = survey.vocabularies[name], survey.filled[name]
-    if vocabulary is None:
-        return f"an identifier (over {MOST_CATEGORIES:,} distinct values)"
-    if not filled:
-        return "empty"
-    if len(vocabulary) == 1:
-        return _CONSTANT
-    values = sorted(filter(None, vocabulary.to_pylist()))
-    some = values[:: max(len(values) // 200, 1)]
-    if sum(bool(_DATE.fullmatch(value)) for value in some) > len(some) / 2:
-        return "a date or time"
-    if len(values) > FEW_CATEGORIES and sum(
-        len(value.split()) for value in some
-    ) >= PROSE_WORDS * len(some):
-        return "free text"
-    if len(values) > max(FEW_CATEGORIES, filled / 2) or len(values) == survey.rows >= 5:
-        return "an identifier (mostly distinct values)"
-    return None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kmeans_spark.core.block import Array, frozen, is_sparse, matrix_bytes
 from kmeans_spark.core.compiling import kernel
@@ -17,19 +17,40 @@ MOST_CATEGORIES = 100_000  # per column; postal codes and product codes fit
 PRESENT, FRACTIONAL, TOTAL, LEAST, GREATEST = range(5)
 
 
+class Numbers(NamedTuple):
+    """Of one column's finite values."""
+
+    present: float
+    fractional: float  # how many are not whole
+    total: float
+    least: float
+    greatest: float
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    values: pa.Array
+    counts: Array
+
+    def counted(self) -> dict[str, int]:
+        return dict(zip(self.values.to_pylist(), self.counts.tolist(), strict=True))
+
+
 @dataclass(frozen=True)
 class Survey:
     rows: int
     nbytes: int
     complete: bool
-    vocabularies: dict[str, pa.Array | None]  # None past MOST_CATEGORIES
-    filled: dict[str, int]  # rows whose category is not empty
-    ranges: Array  # (5, d), by the names above, when it was asked for
+    vocabularies: dict[str, Vocabulary | None]  # None past MOST_CATEGORIES
+    ranges: Array  # (5, d): the fields of `Numbers` for each plain column, when asked for
 
-    def values(self, name: str) -> list[str]:
+    def numbers(self, at: int) -> Numbers:
+        return Numbers(*self.ranges[:, at].tolist())
+
+    def counts(self, name: str) -> dict[str, int]:
         vocabulary = self.vocabularies[name]
         assert vocabulary is not None
-        return list(vocabulary.to_pylist())
+        return vocabulary.counted()
 
     def merge(self, other: Survey) -> Survey:
         ranges = self.ranges + other.ranges
@@ -43,18 +64,16 @@ class Survey:
                 name: _union(mine, other.vocabularies[name])
                 for name, mine in self.vocabularies.items()
             },
-            {name: mine + other.filled[name] for name, mine in self.filled.items()},
             ranges,
         )
 
 
 def survey(with_ranges: bool, shard: Shard) -> Survey:
     raw: RawBlock = shard.raw
-    vocabularies, filled = {}, {}
+    vocabularies = {}
     for name in raw.reader.categorical:
-        codes, vocabulary = raw.categories_of(name)
-        vocabularies[name] = vocabulary if len(vocabulary) <= MOST_CATEGORIES else None
-        filled[name] = int(np.count_nonzero(codes != pc.index(vocabulary, "").as_py()))
+        codes, values = raw.categories_of(name)
+        vocabularies[name] = _within_limit(values, np.bincount(codes, minlength=len(values)))
     plain = (
         [column for column in raw.reader.numeric if column.length is None] if with_ranges else []
     )
@@ -67,16 +86,20 @@ def survey(with_ranges: bool, shard: Shard) -> Survey:
         matrix_bytes(raw.numbers) + raw.codes.nbytes,
         raw.complete,
         vocabularies,
-        filled,
         ranges,
     )
 
 
-def _union(a: pa.Array | None, b: pa.Array | None) -> pa.Array | None:
+def _union(a: Vocabulary | None, b: Vocabulary | None) -> Vocabulary | None:
     if a is None or b is None:
         return None
-    both = pa.concat_arrays([a, b]).unique()
-    return both if len(both) <= MOST_CATEGORIES else None
+    both = pa.concat_arrays([a.values, b.values]).dictionary_encode()
+    counts = np.bincount(both.indices.to_numpy(), np.concatenate([a.counts, b.counts]))
+    return _within_limit(both.dictionary, counts.astype(np.int64))
+
+
+def _within_limit(values: pa.Array, counts: Array) -> Vocabulary | None:
+    return Vocabulary(values, counts) if len(values) <= MOST_CATEGORIES else None
 
 
 @kernel

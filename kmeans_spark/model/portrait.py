@@ -143,8 +143,14 @@ def _portrait(model: Model, focus: Focus, shard: Shard) -> Portrait:
         at = np.arange(len(raw))[at][counted]
     weights = block.weights if block.weights.size else None
 
+    features = {category.name: category for category in model.encoder.categorical}
+
     def shares(name: str, most: int) -> Shares:
         codes, values = raw.categories_of(name)
+        if name in features:
+            spelled = features[name].respelled(values, model.encoder.spelling.typed)
+            merged = spelled.dictionary_encode()
+            codes, values = merged.indices.to_numpy()[codes], merged.dictionary
         return Shares.of(k, most, values, codes[at].astype(np.int64) * k + labels, weights)
 
     own_units = Block.of(raw.numbers_of(model.encoder.numeric)[at], block.codes, weights)
@@ -158,10 +164,7 @@ def _portrait(model: Model, focus: Focus, shard: Shard) -> Portrait:
         _measured(block, labels, k, focus),
         _described(raw, at, block.weights, labels, k, focus),
         # The features' pairs are no more than the counters that the fit itself has held.
-        {
-            category.name: shares(category.name, sys.maxsize)
-            for category in model.encoder.categorical
-        }
+        {name: shares(name, sys.maxsize) for name in features}
         | {name: shares(name, MOST_DESCRIBED_PAIRS) for name in focus.described_categories},
         Picks.among(rows, costs, focus.quotas(k, TYPICAL_ROWS)),
         Picks.among(rows, -costs, np.array([FURTHEST_ROWS])),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.fitting import SEEDINGS
-from kmeans_spark.features.cells import CellFormat, is_text, to_categories
+from kmeans_spark.features.cells import CellFormat, to_categories
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.reader import Column
 from kmeans_spark.features.roles import Roles
@@ -124,32 +123,15 @@ def _by_name(
                 f'{what} have no column "{name}". They need every '
                 "feature; name those with --features."
             )
-        for column in numeric:
-            if column.length is not None and is_text(centers.schema.field(column.name).type):
-                centers = centers.set_column(
-                    centers.column_names.index(column.name),
-                    column.name,
-                    _lists(centers[column.name], column.name),
-                )
         return centers
     return array_as_table(centers, names, numeric, what)
-
-
-def _lists(cells: pa.ChunkedArray, name: str) -> pa.Array:
-    """In a text file, the center of a list column is written as a JSON list."""
-    try:
-        return pa.array([json.loads(cell) for cell in cells.to_pylist()], pa.list_(pa.float64()))
-    except (ValueError, TypeError):
-        raise InputError(
-            f'In the starting centers, column "{name}" must hold lists such as [1.5, 2].'
-        ) from None
 
 
 def _encode(table: pa.Table, cells: CellFormat, encoder: Encoder) -> Centers:
     dense = tuple(replace(column, sparse=False) for column in encoder.numeric)
     strict = replace(encoder, numeric=dense, missing="error")
     try:
-        raw = strict.reader(cells).read(table.combine_chunks().to_batches(), 1)
+        raw = replace(strict.reader(), cells=cells).read(table.combine_chunks().to_batches(), 1)
         return strict.encode(
             replace(raw, numbers=raw.numbers.astype(np.float64))
         ).block.as_centers()

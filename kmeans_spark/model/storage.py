@@ -19,11 +19,11 @@ import pyarrow.parquet as pq
 
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.cells import list_lengths, to_matrix
-from kmeans_spark.features.encoder import Category, Encoder
+from kmeans_spark.features.encoder import Category, Encoder, Spelling
 from kmeans_spark.features.reader import Column
 from kmeans_spark.model.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_FILE, DATA_FILE = "metadata/part-00000", "data/part-00000.parquet"
 MLLIB_CLASS = "org.apache.spark.ml.clustering.KMeansModel"
 SPARSE_WIDTH = 4096  # MLlib does not record sparseness; longer vectors are all but always sparse
@@ -41,6 +41,13 @@ def class_name(model: Model) -> str:
     return "BisectingKMeans" if bisecting else CLASSES[model.algorithm]
 
 
+def format_version(model: Model) -> int:
+    """The oldest that holds all of the model, so that earlier releases open whatever they can."""
+    spelling = model.encoder.spelling
+    respells = spelling.typed and model.encoder.categorical
+    return 2 if spelling.na_values or spelling.decimal == "," or respells else 1
+
+
 def metadata_line(model: Model, stage: Mapping[str, Any] | None = None) -> str:
     """What a Pipeline reads to find the class. `stage` has a pyspark model's uid and params."""
     name = f"{class_name(model)}Model"
@@ -52,7 +59,7 @@ def metadata_line(model: Model, stage: Mapping[str, Any] | None = None) -> str:
         "paramMap": {},
         "defaultParamMap": {},
         "language": "Python",
-        "formatVersion": FORMAT_VERSION,
+        "formatVersion": format_version(model),
     }
     return json.dumps(metadata | dict(stage or {}))
 
@@ -74,6 +81,7 @@ def data_row(model: Model, stage: Mapping[str, Any] | None = None, generation: i
             "shift": encoder.shift.tolist(),
             "scale": encoder.scale.tolist(),
             "unit_rows": encoder.unit_rows,
+            "spelling": asdict(encoder.spelling),
             "training": model.training,
             "stage": dict(stage or {}),
         }
@@ -81,7 +89,7 @@ def data_row(model: Model, stage: Mapping[str, Any] | None = None, generation: i
     centers = model.centers.ravel()
     return pa.table(
         {
-            "format_version": [FORMAT_VERSION],
+            "format_version": [format_version(model)],
             "generation": [generation],
             "description": [description],
             "centers": pa.ListArray.from_arrays([0, len(centers)], pa.array(centers)),
@@ -197,6 +205,7 @@ def _digest(description: str, centers: Any) -> str:
 
 
 def _from_description(saved: dict[str, Any], centers: Any) -> tuple[Model, dict[str, Any]]:
+    spelling = saved.get("spelling", {})  # came with format 2
     encoder = Encoder(
         tuple(saved["features"]),
         tuple(Column(**column) for column in saved["numeric"]),
@@ -210,6 +219,7 @@ def _from_description(saved: dict[str, Any], centers: Any) -> tuple[Model, dict[
         np.array(saved["shift"], np.float64),
         np.array(saved["scale"], np.float64),
         saved["unit_rows"],
+        Spelling(**spelling | {"na_values": tuple(spelling.get("na_values", ()))}),
     )
     centers = centers.reshape(saved["k"], encoder.width + len(encoder.categorical))
     return Model(

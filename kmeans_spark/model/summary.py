@@ -92,7 +92,7 @@ def fit_summary(trained: Trained) -> Summary:
 
 def fit_warnings(trained: Trained) -> list[str]:
     fitted, ks, k = trained.fitted, trained.plan.ks, trained.model.k
-    warnings = []
+    warnings = list(trained.notes)
     if fitted.run.ending == "max_iter":
         warnings.append(
             "Not converged: labels were still changing after "

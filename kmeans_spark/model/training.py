@@ -16,7 +16,9 @@ from kmeans_spark.core.fitting import SEEDINGS, Fitted, Fitting, Observer, Plan
 from kmeans_spark.core.loop import Limits
 from kmeans_spark.core.objectives import OBJECTIVES, Objective
 from kmeans_spark.core.passes import Problem, checksum
-from kmeans_spark.features.encoder import Encoder
+from kmeans_spark.features.categories import distinct
+from kmeans_spark.features.cells import CellFormat
+from kmeans_spark.features.encoder import Encoder, Spelling
 from kmeans_spark.features.learning import Learner, categories
 from kmeans_spark.features.roles import Roles, require
 from kmeans_spark.features.survey import Survey, survey
@@ -52,6 +54,7 @@ class Trained:
     survey: Survey
     left_out: dict[str, str]
     previous: Model | None
+    notes: list[str]  # on how the table was read
 
 
 @contextmanager
@@ -66,11 +69,14 @@ def train(
     settings = start.completed(settings, table)
     roles = _roles(table, settings)
     extras = table.fields(settings.describe)
+    cells = (
+        start.previous.encoder.spelling.applied_to(table.cells) if start.previous else table.cells
+    )
     progress.stage("Reading the rows")
-    with table.load(roles.reader(table.cells, settings.weight, extras, settings.label)) as engine:
+    with table.load(roles.reader(cells, settings.weight, extras, settings.label)) as engine:
         surveyed = engine.run(partial(survey, roles.guessed), "read the rows")
         roles = roles.refined(surveyed)
-        model, rows = _prepare(engine, roles, surveyed, settings, start)
+        model, rows, notes = _prepare(engine, roles, surveyed, settings, start, cells)
         plan = _plan(settings, start, model, rows, scored)
         engine.encode(model.encoder.training_block)
         fingerprint = _fingerprint(engine, model, plan) if progress.wants_fingerprint else ""
@@ -91,7 +97,7 @@ def train(
         }
         model = replace(model, centers=fitted.run.centers, training=training)
         yield Trained(
-            model, fitted, settings, plan, engine, surveyed, roles.left_out, start.previous
+            model, fitted, settings, plan, engine, surveyed, roles.left_out, start.previous, notes
         )
 
 
@@ -104,7 +110,8 @@ def _roles(table: Table, settings: Settings) -> Roles:
     }
     for option, wanted in named.items():
         require(wanted, table.names, f"--{option}")
-    apart = {*settings.exclude, *settings.describe, *single.values(), *table.not_features}
+    apart = {*settings.exclude, *settings.describe, *single.values()}
+    apart |= set(table.not_features) - set(settings.categorical)
     names = settings.features or [name for name in table.names if name not in apart]
     algorithm = settings.algorithm or ("kmeans" if settings.distance == "cosine" else "kprototypes")
     kind = OBJECTIVES[algorithm, settings.distance]
@@ -118,9 +125,14 @@ def _roles(table: Table, settings: Settings) -> Roles:
 
 
 def _prepare(
-    engine: Engine, roles: Roles, surveyed: Survey, settings: Settings, start: Start
-) -> tuple[Model, int]:
-    """A model that lacks only its centers, and the number of usable rows."""
+    engine: Engine,
+    roles: Roles,
+    surveyed: Survey,
+    settings: Settings,
+    start: Start,
+    cells: CellFormat,
+) -> tuple[Model, int, list[str]]:
+    """A model that lacks only its centers, the number of usable rows, and notes for the user."""
     by_types = "kmeans" if not roles.categorical else "kprototypes" if roles.numeric else "kmodes"
     algorithm = settings.algorithm or by_types
     kind: type[Objective] = OBJECTIVES[algorithm, settings.distance]
@@ -128,23 +140,25 @@ def _prepare(
         raise InputError(f"Sparse rows work with k-means and cosine, not with {algorithm}.")
     if settings.gamma is not None and not (kind.takes_numbers and kind.takes_categories):
         raise InputError(f"--gamma is for k-prototypes, but the algorithm is {algorithm}.")
-    given = start.categories(roles)
-    vocabularies = {
-        name: [*surveyed.values(name), *given.get(name, ())] for name in roles.categorical
-    }
+    vocabularies, notes = {}, []
+    for name, given in start.categories(roles).items():
+        counts = dict.fromkeys(given, 0) | surveyed.counts(name)
+        vocabularies[name], said = distinct(name, counts, cells.typed)
+        notes += said
     encoder = Encoder(
         roles.names,
         roles.numeric,
         categories(vocabularies, settings.levels),
         settings.missing,
         unit_rows=kind.unit_rows,
+        spelling=Spelling.of(cells),
     )
     scaling = "standard" if settings.scale == "auto" and kind.takes_categories else settings.scale
     learner = Learner(engine, encoder, surveyed, scaling, settings.weight is not None)
     rows = learner.usable_rows(settings.max_skipped)
     encoder = learner.learn(robust_fill=not kind.squared)
     gamma = learner.gamma(encoder) if settings.gamma is None else settings.gamma
-    return Model(algorithm, settings.distance, gamma, encoder, np.empty((0, 0))), rows
+    return Model(algorithm, settings.distance, gamma, encoder, np.empty((0, 0))), rows, notes
 
 
 def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: bool) -> Plan:

@@ -80,10 +80,18 @@ def feature_columns(frame: Any, reader: Reader) -> list[Any]:
         value = column(name)
         if is_vector(types[name]) and name in numeric:
             value = _as_parts(value) if numeric[name].sparse else _as_array(value)
+        elif isinstance(types[name], T.TimestampType):  # pandas would shift it to local time
+            value = value.cast("double") if name in numeric else _in_utc(value)
         elif name not in numeric and isinstance(types[name], T.IntegralType):
             value = value.cast("string")  # pandas would turn integers with nulls into floats
         selected.append(value.alias(f"_{at}"))
     return selected
+
+
+def _in_utc(time: Any) -> Any:
+    """As text, in the form that Arrow gives the same time."""
+    utc = F.convert_timezone(None, F.lit("UTC"), time.cast("timestamp_ntz"))
+    return F.date_format(utc, "yyyy-MM-dd HH:mm:ss.SSSSSS'Z'")
 
 
 def _as_parts(vector: Any) -> Any:

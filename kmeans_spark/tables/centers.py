@@ -19,8 +19,8 @@ from kmeans_spark.model.start import Start
 from kmeans_spark.tables.assignments import csv_lines
 from kmeans_spark.tables.delimited import decoded
 from kmeans_spark.tables.options import ReadOptions
-from kmeans_spark.tables.sniffing import head_text, sniff
-from kmeans_spark.tables.spelling import cell_format
+from kmeans_spark.tables.reading import reading_of
+from kmeans_spark.tables.sniffing import head_text
 
 # Text that a spreadsheet would run gets an apostrophe in front. So does such text that already has
 # some, so that exactly one can be taken off again.
@@ -88,11 +88,12 @@ def _is_ours(rows: list[list[str]], input_names: Sequence[str], number_column: s
 def _any_table(data: bytes, name: str) -> Start:
     options = ReadOptions.checked({"total_row": False})
     try:
-        layout, head = sniff(head_text(io.BytesIO(data), options, name), options, name)
+        head = head_text(io.BytesIO(data), options, name)
+        reading = reading_of(head, options, name, lambda f: [f(io.BytesIO(data), name, True)], True)
     except NoRows:
         raise InputError(f"The table of starting centers, {name}, is empty.") from None
+    layout = reading.layout
     schema = pa.schema([(column, pa.string()) for column in layout.names])
     cells = pa.Table.from_batches(layout.batches(io.BytesIO(data), name), schema).to_pydict()
     table = pa.table({_as_written(n): [*map(_as_written, column)] for n, column in cells.items()})
-    spelling = cell_format(head, None, (), layout.dialect.delimiter)
-    return Start(table, spelling, by_position=not layout.header)
+    return Start(table, reading.cells, by_position=not layout.header)

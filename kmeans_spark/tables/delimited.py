@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -15,60 +15,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.cells import characters
+from kmeans_spark.tables.dialect import Dialect
 
 CHUNK_CHARACTERS = 8 << 20  # parsed at a time
+LONGEST_ROW = 16_000_000  # characters; a row is held several times over while it is parsed
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum|summe|gesamt(summe|ergebnis)?|totale|合计|合計")
 
 
 class BrokenRow(InputError):
     """A row with the wrong number of cells, or an open quote."""
-
-
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str = ","  # a space stands for runs of spaces and tabs
-    quote: str = '"'
-    escape: str = ""  # before a quote inside quotes; empty when the quote is doubled
-    padded: bool = False  # there are spaces between a delimiter and an opening quote
-
-    def tidy(self, text: str) -> str:
-        """Drop the spaces that belong to no cell. Line breaks stay."""
-        quoted = f"({self.quote}[^{self.quote}]*{self.quote})"
-        if self.delimiter == " ":
-            spare, text = r"(?<![^ \r\n]) +| +(?=[\r\n]|\Z)", text.replace("\t", " ")
-            return (
-                re.sub(f"{quoted}|{spare}", r"\1", text)
-                if self.quote in text
-                else re.sub(spare, "", text)
-            )
-        if self.padded:
-            return re.sub(
-                rf"{quoted}|(?<![^{re.escape(self.delimiter)}\r\n]) +(?={self.quote})", r"\1", text
-            )
-        return text
-
-    def stray_quote(self, text: str) -> int | None:
-        """Where a cell opens a quote that runs past its line and does not close as a cell would."""
-        mark, quote = re.escape(self.delimiter), self.quote
-        escape = re.escape(self.escape)
-        pair = f"{quote}{quote}" + (f"|{escape}." if escape else "")
-        proper = f"{quote}(?:[^{quote}{escape}]++|{pair})*+{quote}(?= *[{mark}\r\n])"
-        on_one_line = f"{quote}(?:[^{quote}{escape}\r\n]++|{pair})*+{quote}"
-        cells = f"(?:(?:{proper}|{on_one_line}|(?!{quote}))[^{mark}\r\n]*+[{mark}\r\n])*+"
-        found = re.match(cells, text + "\n", re.DOTALL)
-        return found.end() if found and found.end() < len(text) else None
-
-    def rows(self, text: str) -> Iterator[tuple[list[str], int]]:
-        """Each row's trimmed cells, and the number of lines read by its end. For small texts."""
-        lines = io.StringIO(self.tidy(text).replace("\0", "?"), newline="")
-        reader = csv.reader(
-            lines, delimiter=self.delimiter, quotechar=self.quote, escapechar=self.escape or None
-        )
-        try:
-            for cells in reader:
-                yield [cell.strip() for cell in cells], reader.line_num
-        except csv.Error:  # a cell too long for this reader ends what can be learned
-            return
 
 
 @dataclass(frozen=True)
@@ -81,23 +37,24 @@ class Layout:
     header_lines: int
     multiline: bool  # a quoted cell with a line break was seen
     total_row: bool | None = None  # whether a last row labeled "Total" is a sum; None to ask
+    surely_quoted: bool = True  # false where the writer may have known nothing of quotes
 
     def batches(self, stream: Any, name: str, from_start: bool = True) -> Iterator[pa.RecordBatch]:
         """Parse a binary stream: a file, or without `from_start` a run of whole rows from one."""
-        rows = 0
+        rows, cut_row = 0, ""
         with decoded(stream, self.encoding, name) as text:
             if from_start:
                 self._pass_header(text, name)
-            chunk = self._chunk(text)
-            while chunk:
-                table = self._parse(self.dialect.tidy(chunk), name, rows if from_start else None)
-                rows, chunk = rows + table.num_rows, self._chunk(text)
-                yield from (table if chunk else self._without_total(table, name)).to_batches()
+            for chunk, following in pairwise(chain(chunks(text, name), [""])):
+                before = rows if from_start else None
+                table, cut_row = self._whole_rows(cut_row + chunk, name, before, bool(following))
+                rows += table.num_rows
+                yield from (table if following else self._without_total(table, name)).to_batches()
 
     def _pass_header(self, text: TextIO, name: str) -> None:
         for _ in range(self.skipped_lines):
-            text.readline()
-        lines = "".join(text.readline() for _ in range(self.header_lines))
+            rest_of_line(text, name)
+        lines = "".join(rest_of_line(text, name) for _ in range(self.header_lines))
         found = tuple(next(self.dialect.rows(lines), ([], 0))[0])
         if lines and found != self.header:
             raise InputError(
@@ -105,20 +62,32 @@ class Layout:
                 f"{', '.join(self.header)[:200]}. All files need the same columns, in one order."
             )
 
-    def _chunk(self, text: TextIO) -> str:
-        """Whole rows: read on to a line end that is outside quotes, if one comes soon."""
-        parts = [text.read(CHUNK_CHARACTERS) + text.readline()]
-        quotes, extra = self._quotes(parts[0]), 0
-        while quotes % 2 and extra < CHUNK_CHARACTERS and (line := text.readline()):
-            parts.append(line)
-            quotes, extra = quotes + self._quotes(line), extra + len(line)
-        return "".join(parts)
-
-    def _quotes(self, text: str) -> int:
-        quote, escape = self.dialect.quote, self.dialect.escape
-        if quote not in text:
-            return 0
-        return text.count(quote) - (text.count(escape + quote) if escape else 0)
+    def _whole_rows(
+        self, chunk: str, name: str, rows_before: int | None, continues: bool
+    ) -> tuple[pa.Table, str]:
+        """The chunk's rows, and the text of a last row that goes on in the next chunk."""
+        dialect = self.dialect
+        if not dialect.has_quotes(chunk):
+            return self._parse(chunk, name, rows_before), ""
+        if dialect.is_standard(chunk):  # following the quotes is slow, and seldom needed
+            with suppress(BrokenRow):
+                table = self._parse(chunk, name, rows_before)
+                if not any(map(_has_line_break, table.columns)):
+                    return table, ""
+        end, at = dialect.open_quote(chunk) or (len(chunk), None)
+        table = self._parse(chunk[:end], name, rows_before)
+        if at is not None and not (
+            continues and len(chunk) - end <= LONGEST_ROW and dialect.stays_open(chunk[at:])
+        ):
+            cells = next(dialect.rows(chunk[end:at] + "?"), ([""], 0))[0]
+            raise BrokenRow(
+                f"In {name}, {_row(rows_before, table.num_rows + 1)} has a quote in column "
+                f'"{self.names[: len(cells)][-1]}" that never closes: '
+                f"{chunk[at : at + 60].splitlines()[0]}. Close it, or pass --quote none."
+            )
+        if not self.surely_quoted:
+            self._check_not_swallowed(table, name)
+        return table, chunk[end:]
 
     def _parse(self, chunk: str, name: str, rows_before: int | None) -> pa.Table:
         dialect, ragged = self.dialect, []
@@ -130,7 +99,7 @@ class Layout:
             ragged.append(row)
             return "error"
 
-        data = chunk.encode() + b"\n"
+        data = dialect.standard(chunk).encode() + b"\n"
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
@@ -139,8 +108,7 @@ class Layout:
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=dialect.delimiter,
-                    quote_char=dialect.quote,
-                    escape_char=dialect.escape or False,
+                    quote_char=dialect.quote or False,
                     newlines_in_values=True,
                     invalid_row_handler=on_odd_row,
                 ),
@@ -149,35 +117,34 @@ class Layout:
                 ),
             )
         except pa.ArrowInvalid as error:
-            self._check_quotes(chunk, name, rows_before)
             if not ragged:
                 raise BrokenRow(f"{name} cannot be read as delimited text: {error}") from None
             row = ragged[0]
             raise BrokenRow(
                 f"In {name}, {_row(rows_before, row.number)} has {row.actual_columns} "
                 f"cell{'s' * (row.actual_columns != 1)} where {row.expected_columns} are expected: "
-                f'"{row.text[:200].strip()}". Correct it, or check --delimiter and --skip-rows.'
+                f'"{row.text[:200].strip()}". Correct it, or check --delimiter, --quote and '
+                "--skip-rows."
             ) from None
-        if dialect.quote in chunk and any(map(_has_line_break, table.columns)):
-            self._check_quotes(chunk, name, rows_before)
         return _without_empty_rows(table)
 
-    def _check_quotes(self, chunk: str, name: str, rows_before: int | None) -> None:
-        """A stray quote would swallow the rows up to the next one."""
-        if (at := self.dialect.stray_quote(chunk)) is None:
-            return
-        rows = [cells for cells, _ in self.dialect.rows(chunk[:at] + "?") if any(cells)]
-        column = self.names[min(len(rows[-1]), len(self.names)) - 1]
-        raise BrokenRow(
-            f'In {name}, {_row(rows_before, len(rows))} has a quote in column "{column}" that '
-            f"never closes: {chunk[at : at + 60].splitlines()[0]}. Close it or remove it."
-        ) from None
+    def _check_not_swallowed(self, table: pa.Table, name: str) -> None:
+        """Two quotes that were meant as text would make one cell of the rows between them."""
+        for column, cells in zip(self.names, table.columns, strict=True):
+            lines = pc.count_substring_regex(cells, "\r\n?|\n")
+            marks = pc.count_substring(cells, self.dialect.delimiter)
+            like_rows = pc.equal(marks, pc.multiply(lines, len(self.names) - 1))
+            for cell in cells.filter(pc.and_(like_rows, pc.greater(marks, 0)))[:1].to_pylist():
+                raise InputError(
+                    f'In {name}, the quoted cell {cell[:60]!r} in column "{column}" seems to hold '
+                    "whole rows. Pass --quote none if quotes are plain text, or --quote '\"'."
+                )
 
     def _without_total(self, table: pa.Table, name: str) -> pa.Table:
         """A spreadsheet's row of sums would be a far outlier. A label seen above is a category."""
         if self.total_row is False or table.num_rows < 3:
             return table
-        column = next(column for column in table.columns if column[-1].as_py().strip())
+        column = next((c for c in table.columns if c[-1].as_py().strip()), table.column(0))
         label = column[-1].as_py()
         if not _TOTAL.fullmatch(label.strip()) or pc.index(column, label).as_py() < len(column) - 1:
             return table
@@ -194,8 +161,25 @@ def _row(before: int | None, number: int | None) -> str:
 
 
 def _has_line_break(column: pa.ChunkedArray) -> bool:
-    texts = (bytes(part.buffers()[2] or b"") for part in column.chunks)
-    return any(b"\n" in text or b"\r" in text for text in texts)
+    return any(b"\n" in text or b"\r" in text for text in map(characters, column.chunks))
+
+
+def rest_of_line(text: TextIO, name: str, start: str = "") -> str:
+    """What follows `start`, the last characters read, up to the end of the line."""
+    begun = len(start) - max(start.rfind("\n"), start.rfind("\r")) - 1
+    rest = text.readline(max(LONGEST_ROW - begun, 0) + 1)
+    if begun + len(rest) > LONGEST_ROW:
+        raise InputError(
+            f"{name} has a line of over {LONGEST_ROW:,} characters, which is the limit. "
+            "Check its line ends and --format, or save it as Parquet."
+        )
+    return rest
+
+
+def chunks(text: TextIO, name: str) -> Iterator[str]:
+    """Runs of whole lines."""
+    while chunk := text.read(CHUNK_CHARACTERS):
+        yield chunk + rest_of_line(text, name, chunk)
 
 
 @contextmanager
@@ -210,6 +194,9 @@ def decoded(stream: Any, encoding: str, name: str) -> Iterator[TextIO]:
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
+    """In a table of one column, `""` is how a row with a missing value is written."""
+    if table.num_columns == 1:
+        return table.filter(pc.invert(pc.utf8_is_space(table.column(0))))
     empty = None
     for column in table.columns:
         here = pc.or_(pc.equal(column, ""), pc.utf8_is_space(column))

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from kmeans_spark.features.cells import PLAIN_NUMBER
+from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.cells import PLAIN_NUMBER, Misread
 from kmeans_spark.features.reader import Reader
 from kmeans_spark.spark.frames import column
+from kmeans_spark.spark.launchers import map_partitions, results
 from kmeans_spark.spark.shipping import our_python, shipped
 from kmeans_spark.spark.worker import Renamed, Source
-from kmeans_spark.tables.lines import LineDecoder
+from kmeans_spark.tables.delimited import BrokenRow
+from kmeans_spark.tables.lines import LineDecoder, scanned
+from kmeans_spark.tables.listing import added_columns, partition_columns
 from kmeans_spark.tables.options import COMPRESSED, ReadOptions
-from kmeans_spark.tables.sniffing import head_text, sniff
+from kmeans_spark.tables.reading import reading_of
+from kmeans_spark.tables.sniffing import head_text
 from kmeans_spark.tables.spark_tables import (
     SparkTable,
     first_lines,
     located_lines,
     text_files,
-)
-from kmeans_spark.tables.spelling import (
-    cell_format,
 )
 
 
@@ -33,38 +36,63 @@ class LinesTable(SparkTable):
 
     delimited = True
 
-    def __init__(self, spark: Any, path: str, options: ReadOptions, unsplit: bool) -> None:
+    def __init__(
+        self,
+        spark: Any,
+        path: str,
+        options: ReadOptions,
+        unsplit: bool = False,
+        settle: bool = False,
+    ) -> None:
+        """`unsplit` has each file read by one task, which a line break inside quotes needs."""
+        self._reopen = partial(LinesTable, spark, path, options)
         text, line_end, where = text_files(spark, path, options)
         files = text.inputFiles()
         name = f'"{path}"' if len(files) == 1 else f'a file of "{path}"'
         head = head_text(first_lines(text, options, line_end), options, name)
-        layout, self.head = sniff(head, options, name)
-        self.cells = cell_format(
-            self.head, options.decimal, options.na_values, layout.dialect.delimiter
-        )
-        partitions = [field for field in text.schema.fields[1:] if field.name not in layout.names]
-        added = tuple(field.name for field in partitions)
-        self.file_count, self.may_cut_cells = len(files), not (unsplit or layout.multiline)
-        self._lines = (
-            located_lines(text, added)
-            if self.may_cut_cells
-            else _by_file(located_lines(text, added))
-        )
-        self._decode = LineDecoder(layout, line_end, added, name)
+        self._unsplit = unsplit
+        scan = partial(self._scan, located_lines(text), line_end, name)
+        # A filter would drop a misread number before any check could see it.
+        self._reading = reading = reading_of(head, options, name, scan, settle or bool(where))
+        self._unsplit |= reading.layout.multiline
+        self.cells, self.text_fields, self.file_count = reading.cells, reading.fields, len(files)
+        added = tuple(added_columns(text.columns[1:], reading.fields))
+        lines = located_lines(text, added)
+        self._lines = _by_file(lines) if self._unsplit else lines
+        self._decode = LineDecoder(reading, line_end, added, name)
         # Rows, unlike lines, can be filtered, and spread out when one task has a whole file.
-        self._by_lines = self.may_cut_cells and not any(map(COMPRESSED.search, files))
-        super().__init__(self._parsed([*layout.names, *added], [f.dataType for f in partitions]))
+        self._by_lines = not (self._unsplit or any(map(COMPRESSED.search, files)))
+        super().__init__(self._parsed([*reading.fields, *added]))
+        self.not_features = partition_columns(self.names, text.columns[1:])
         if where:
             self.frame, self._by_lines = self._filtered(where), False
+
+    def reread(self, error: InputError) -> LinesTable | None:
+        """The table as read in a more careful way that may avoid this error, if there is one."""
+        if isinstance(error, BrokenRow) and not self._unsplit:
+            return self._reopen(unsplit=True, settle=self._reading.settled)
+        if isinstance(error, Misread) and not self._reading.settled:
+            return self._reopen(unsplit=self._unsplit, settle=True)
+        return None
+
+    def _scan(self, lines: Any, line_end: bytes, name: str, function: Any) -> list[Any]:
+        task = partial(scanned, function, line_end, name)
+        parts = results(map_partitions(_by_file(lines) if self._unsplit else lines, task))
+        found = [item for part in parts for item in part]
+        if not self._unsplit and any(isinstance(item, BrokenRow) for item in found):
+            self._unsplit = True
+            return self._scan(lines, line_end, name, function)
+        for error in (item for item in found if isinstance(item, InputError)):
+            raise error
+        return found
 
     def source(self, reader: Reader) -> tuple[Any, Source]:
         if self._by_lines:
             return self._lines, Source(self._decode, reader, in_order=True)
         return super().source(reader)
 
-    def _parsed(self, names: list[str], partition_types: list[Any]) -> Any:
-        types = [T.StringType()] * (len(names) - len(partition_types)) + partition_types
-        schema = T.StructType([T.StructField(f"_{at}", kind) for at, kind in enumerate(types)])
+    def _parsed(self, names: list[str]) -> Any:
+        schema = T.StructType([T.StructField(f"_{at}", T.StringType()) for at in range(len(names))])
         decode, rename = shipped(self._decode), shipped(Renamed(tuple(schema.names)))
 
         def parse(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -75,11 +103,15 @@ class LinesTable(SparkTable):
 
     def _filtered(self, where: str) -> Any:
         """The filter sees numbers as numbers and text unpadded; the cells stay as they are."""
-        mentioned = [name for name in self.head if name.lower() in where.lower().replace("``", "`")]
+        mentioned = [
+            name
+            for name in self._reading.fields
+            if name.lower() in where.lower().replace("``", "`")
+        ]
         typed = {name: F.trim(column(name)) for name in mentioned}
         for name in (field.name for field in self.fields(mentioned) if field.kind == "number"):
             text = F.translate(typed[name], "\N{MINUS SIGN}", "-")
-            digits = F.regexp_replace(text, rf"[^-+\dA-Za-z{self.cells.decimal}]", "")
+            digits = F.regexp_replace(text, rf"[^-+\dA-Za-z{self.cells.decimal or '.'}]", "")
             number = F.translate(digits, ",", ".")
             known = number.rlike(f"^{PLAIN_NUMBER}$") & ~F.lower(text).isin(*self.cells.missing)
             typed[name] = F.when(known, number.cast("double"))

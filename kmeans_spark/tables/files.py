@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, islice
 from pathlib import Path
@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 
 from kmeans_spark.core.block import BLOCK_BYTES
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.cells import CellFormat, is_text
+from kmeans_spark.features.cells import is_text
 from kmeans_spark.features.roles import Field
 from kmeans_spark.features.table import BatchTable, stored
 from kmeans_spark.tables import json_lines
+from kmeans_spark.tables.evidence import evidence_in
 from kmeans_spark.tables.listing import (
     Listing,
     Values,
@@ -31,13 +32,8 @@ from kmeans_spark.tables.listing import (
 )
 from kmeans_spark.tables.options import ReadOptions
 from kmeans_spark.tables.schemas import merged, open_parquet, parquet_schema, spellings
-from kmeans_spark.tables.spelling import (
-    HEAD_ROWS,
-    Cells,
-    cell_format,
-    first_values,
-    retyped,
-)
+from kmeans_spark.tables.sniffing import HEAD_ROWS
+from kmeans_spark.tables.spelling import typed_texts
 from kmeans_spark.tables.transaction_logs import check_on_disk
 
 Files = dict[Path, Values]  # in order, each with its partition values
@@ -95,10 +91,10 @@ def first_bytes(path: Path) -> bytes:
 
 
 class FileTable(BatchTable):
-    """Subclasses read one file. Text columns named in `head` may turn out to be numbers."""
+    """Subclasses read one file."""
 
     delimited = False
-    head: Cells = {}  # noqa: RUF012
+    text_fields: Mapping[str, Field] = {}  # what columns of text turned out to hold
 
     def __init__(self, files: Files, schema: pa.Schema) -> None:
         self.files, self.numbered, self._own = files, len(files) == 1, set(schema.names)
@@ -128,15 +124,12 @@ class FileTable(BatchTable):
                 yield pa.RecordBatch.from_arrays(columns, names=list(names))
 
     def fields(self, names: Sequence[str]) -> list[Field]:
-        def search(unknown: list[str]) -> Cells:
-            return first_values(unknown, self.cells, self.batches(unknown))
-
-        return retyped(super().fields(names), self.head, self.cells, search)
+        return [self.text_fields.get(field.name, field) for field in super().fields(names)]
 
 
 class ParquetTable(FileTable):
     def __init__(self, files: Files, options: ReadOptions) -> None:
-        self.cells = CellFormat(na_values=options.na_values)
+        self.cells = options.cells
         schemas: dict[str, pa.Schema] = {}  # of each file that differs from the one before it
         last = None
         for path in files:
@@ -206,13 +199,10 @@ class JsonTable(FileTable):
             path: whole.slice(end - len(table), len(table))
             for (path, table), end in zip(tables.items(), ends, strict=True)
         }
-        schema = whole.schema
-        first = next(iter(self._tables.values()))
-        self.head = json_lines.text_head(
-            first, [field.name for field in schema if is_text(field.type)]
-        )
-        self.cells = cell_format(self.head, options.decimal or ".", options.na_values)
-        super().__init__(files, schema)
+        texts = {field.name: "" for field in whole.schema if is_text(field.type)}
+        evidence = evidence_in(texts, options.cells.missing, whole.to_batches())
+        self.text_fields, self.cells = typed_texts(evidence, options.cells)
+        super().__init__(files, whole.schema)
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         if path in self._tables:

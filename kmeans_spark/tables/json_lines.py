@@ -14,7 +14,6 @@ import pyarrow.json
 
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.tables.delimited import decoded
-from kmeans_spark.tables.spelling import HEAD_ROWS, Cells
 
 LONG_DIGITS, MOST_DIGITS = 20, 38  # of the decimals that hold any int64, and of the widest
 _BLOCKS = pyarrow.json.ReadOptions(block_size=16 << 20)
@@ -68,17 +67,6 @@ def _may_be_rounded(values: pa.Array) -> bool:
     if pa.types.is_list(values.type):
         return _may_be_rounded(values.flatten())
     return pa.types.is_floating(values.type) and (pc.max(pc.abs(values)).as_py() or 0) >= 2**63
-
-
-def text_head(table: pa.Table, names: Sequence[str]) -> Cells:
-    """The first cells of the text columns, which may hold numbers with a few words among them."""
-    present = set(table.column_names)
-    return {
-        n: [str(v).strip() for v in table[n][:HEAD_ROWS].drop_null().to_pylist()]
-        if n in present
-        else []
-        for n in names
-    }
 
 
 def _value_by_value(data: bytes, name: str) -> pa.Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kmeans_spark.core.errors import InputError
 from kmeans_spark.spark.worker import Batches
-from kmeans_spark.tables.delimited import Layout
+from kmeans_spark.tables.reading import Reading
 
 LINE, FILE, OFFSET, PARTITIONS = range(4)  # the columns of the lines; partition values come last
 
@@ -48,22 +49,37 @@ def rejoined(batches: Batches, line_end: bytes) -> Any:
     return io.BufferedReader(_Stream(pieces()), 1 << 20)
 
 
+def _splits(batches: Batches, line_end: bytes) -> Iterator[tuple[Any, bool, pa.RecordBatch]]:
+    """For each part of a file: its bytes, whether it is the first part, and its first lines."""
+    for (_, offset), run in groupby(_cut(batches), _split_of):
+        first = next(run)
+        yield rejoined(chain([first], run), line_end), offset == 0, first  # noqa: B031
+
+
+def scanned(
+    function: Callable[[Any, str, bool], Any], line_end: bytes, name: str, _: int, batches: Batches
+) -> list[Any]:
+    """A function of each part of a file in one partition, or the error that the input raised."""
+    try:
+        return [
+            function(stream, name, is_first) for stream, is_first, _ in _splits(batches, line_end)
+        ]
+    except InputError as error:
+        return [error]
+
+
 @dataclass(frozen=True)
 class LineDecoder:
-    layout: Layout
+    reading: Reading
     line_end: bytes
     partitions: tuple[str, ...]
     name: str  # of the input, for messages
 
     def __call__(self, batches: Batches) -> Batches:
-        names = [*self.layout.names, *self.partitions]
-        for (_, offset), run in groupby(_cut(batches), _split_of):
-            first = next(run)
-            stream = rejoined(chain([first], run), self.line_end)  # noqa: B031
-            for batch in self.layout.batches(stream, self.name, from_start=offset == 0):
-                values = [
-                    pa.repeat(column[0], batch.num_rows) for column in first.columns[PARTITIONS:]
-                ]
+        names = [*self.reading.fields, *self.partitions]
+        for stream, is_first, lines in _splits(batches, self.line_end):
+            for batch in self.reading.batches(stream, self.name, is_first):
+                values = [pa.repeat(c[0], batch.num_rows) for c in lines.columns[PARTITIONS:]]
                 yield pa.RecordBatch.from_arrays([*batch.columns, *values], names=names)
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import codecs
 import re
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.features.cells import CellFormat
+from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.model.settings import Checked, Names
 
 LOCAL_FORMATS = ("csv", "parquet", "json")
@@ -40,6 +42,10 @@ class ReadOptions(Checked):
     delimiter: str | None = Field(
         None, description="One character, tab, or space for runs of spaces."
     )
+    quote: str | None = Field(None, description='The quote character, or none. The default is ".')
+    backslash_escapes: bool | None = Field(
+        None, description="Whether a backslash inside quotes is an escape, as Spark writes it."
+    )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark: . or ,")
     header: bool | None = Field(None, description="Whether the first row names the columns.")
     total_row: bool | None = Field(
@@ -50,6 +56,27 @@ class ReadOptions(Checked):
     skip_rows: int | None = Field(None, ge=0, description="Lines to skip at the top of each file.")
     encoding: str = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
     where: str | None = Field(None, description="A Spark SQL filter on the input.")
+    _learned: Spelling = PrivateAttr(Spelling())
+
+    def spelled_like(self, spelling: Spelling) -> Self:
+        """The options, with what a model remembers of its own table."""
+        options = self.model_copy()
+        options._learned = spelling
+        return options
+
+    @property
+    def cells(self) -> CellFormat:
+        """As far as it is known before any row is read."""
+        given = CellFormat(self.decimal, na_values=self.na_values, typed=True)
+        return self._learned.applied_to(given)
+
+    @property
+    def usual_decimal(self) -> str | None:
+        return self._learned.decimal
+
+    @property
+    def quote_character(self) -> str:
+        return "" if self.quote == "none" else self.quote or '"'
 
     @field_validator("format")
     @classmethod
@@ -64,6 +91,15 @@ class ReadOptions(Checked):
         value = _DELIMITERS.get(value, value)
         if value is not None and (len(value) != 1 or not value.isascii() or value in '"\r\n'):
             raise ValueError("give one ASCII character, tab or space")
+        return value
+
+    @field_validator("quote")
+    @classmethod
+    def _one_mark(cls, value: str | None) -> str | None:
+        if value not in (None, "none") and not re.fullmatch(
+            r"""[!-~](?<![\w\\,;|])""", value or ""
+        ):
+            raise ValueError("give one mark such as ', or none")
         return value
 
     @field_validator("encoding")

@@ -1,33 +1,40 @@
-"""Working out a delimited file's layout from its first lines, once, on the driver."""
+"""What a delimited file's first lines say of its delimiter, its titles and its header."""
 
 from __future__ import annotations
 
 import math
 import re
-import tempfile
 from collections import Counter
-from dataclasses import replace
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import dropwhile, islice
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.cells import CellFormat
-from kmeans_spark.tables.delimited import BrokenRow, Dialect, Layout, decoded
-from kmeans_spark.tables.options import ReadOptions
-from kmeans_spark.tables.spelling import HEAD_ROWS, Cells, holds_numbers, is_number
+from kmeans_spark.tables import header
+from kmeans_spark.tables.delimited import BrokenRow, Layout, decoded, rest_of_line
+from kmeans_spark.tables.dialect import Dialect
+from kmeans_spark.tables.evidence import Columns, Evidence, is_number
 
-HEAD_CHARACTERS = 4 << 20
-SCORED_CELLS = 2000  # enough to compare delimiters by
-DELIMITERS = ",\t;| "
+if TYPE_CHECKING:
+    from kmeans_spark.tables.options import ReadOptions
+
+HEAD_ROWS, HEAD_CHARACTERS = 1000, 4 << 20  # looked at to propose how a table is read
+MOST_COLUMNS = 100_000  # each costs a fixed time in every batch; wider rows belong in a list column
+SCORED_ROWS, SCORED_CELLS = 100, 2000  # enough to compare delimiters by
+DELIMITERS = ",\t;| "  # the first wins a tie
 NO_DELIMITER = "\x1f"  # for a single column, which nothing splits
+UNQUOTED_DELIMITERS = "\t| "  # programs that write these often know nothing of quotes
 Row = list[str]
 
 
 def head_text(stream: Any, options: ReadOptions, name: str) -> str:
-    lines, size = [], 0
+    lines, size = list[str](), 0
     with decoded(stream, options.encoding, name) as text:
-        for line in islice(text, HEAD_ROWS + (options.skip_rows or 0)):
+        while len(lines) < HEAD_ROWS + (options.skip_rows or 0):
+            if not (line := rest_of_line(text, name)):
+                break
             lines.append(line)
             if (size := size + len(line)) > HEAD_CHARACTERS and len(lines) > 3:
                 break
@@ -40,85 +47,121 @@ def head_text(stream: Any, options: ReadOptions, name: str) -> str:
     return head
 
 
-def sniff(head: str, options: ReadOptions, name: str) -> tuple[Layout, Cells]:
-    """The layout, and the first cells of each column."""
-    skipped = options.skip_rows or 0
-    if not skipped and re.match(r'"?sep=."?[\r\n]', head):  # a hint for Excel
-        skipped = 1
-    text = "".join(re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", head)[skipped:])
-    dialect = _dialect(text, options.delimiter)
-    rows, starts, ends, end = [], [], [], 0
-    for cells, line in dialect.rows(text):
-        if any(cells):
-            rows.append(cells)
-            starts.append(end)
-            ends.append(line)
-        end = line
-    if not rows:
-        raise NoRows
-    width, missing = _usual_width(rows), CellFormat(na_values=options.na_values).missing
-    titles = 0 if options.skip_rows is not None else _titles(rows, width)
-    first, body = rows[titles], [row for row in rows[titles + 1 :] if len(row) == width]
-    has_header = (
-        _has_header(first, body, missing, name) if options.header is None else options.header
-    )
-    if not has_header:
-        titles = _plain_titles(rows[:titles], body, dialect, name)
-        body = [row for row in rows[titles:] if len(row) == width]
-    names = _names(first if has_header else [], body, width, options, name)
-    layout = Layout(
-        dialect,
-        options.encoding,
-        names,
-        skipped + (starts[titles] if titles or has_header else 0),
-        tuple(first) if has_header else (),
-        ends[titles] - starts[titles] if has_header else 0,
-        any(stop - start > 1 for start, stop in zip(starts, ends, strict=True)),
-        options.total_row,
-    )
-    return layout, {column: [row[at] for row in body] for at, column in enumerate(names)}
+@dataclass(frozen=True)
+class Head:
+    """The first rows of a file that are not empty."""
 
+    options: ReadOptions
+    name: str  # of the file, for messages
+    dialect: Dialect
+    rows: list[Row]
+    lines: list[range]  # the lines of the file that each row takes up
+    width: int
+    skipped: int  # lines at the top that the options, or a hint for Excel, say to skip
+    titles: int  # rows above the first row of the table
 
-def _dialect(text: str, delimiter: str | None) -> Dialect:
-    """DuckDB's sniffer proposes. It knows nothing of decimal commas or runs of spaces, so its
-    delimiter has to hold its own against the others."""
-    proposed = _proposal(text, delimiter)
+    @staticmethod
+    def of(head: str, options: ReadOptions, name: str) -> Head:
+        skipped = options.skip_rows or 0
+        if not skipped and re.match(r'"?sep=."?[\r\n]', head):  # a hint for Excel
+            skipped = 1
+        text = "".join(re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", head)[skipped:])
+        marks = options.delimiter or [*(mark for mark in DELIMITERS if mark in text), NO_DELIMITER]
+        dialect = _likeliest([_dialect(mark, options, text) for mark in marks], text)
+        rows, lines, end = [], [], skipped
+        for cells, line in dialect.rows(text):
+            if any(cells):
+                rows.append(cells)
+                lines.append(range(end, skipped + line))
+            end = skipped + line
+        if not rows:
+            raise NoRows
+        if (width := _usual_width(rows)) > MOST_COLUMNS:
+            raise InputError(
+                f"{name} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. "
+                "Check its line ends, or put the numbers in one list column of a Parquet file."
+            )
+        titles = 0 if options.skip_rows is not None else _titles(rows, width)
+        dialect = replace(dialect, backslash_escapes=options.backslash_escapes)
+        return Head(options, name, dialect, rows, lines, width, skipped, titles)
 
-    def variant(mark: str) -> Dialect:
-        return replace(
-            proposed,
-            delimiter=mark,
-            padded=bool(re.search(f"{re.escape(mark)} +{proposed.quote}", text)),
+    @property
+    def first_cells(self) -> Row:
+        return (self.rows[self.titles] + [""] * self.width)[: self.width]
+
+    @property
+    def below_first_row(self) -> Layout:
+        """The rows that are data whether or not there is a header."""
+        return self._layout(header.names([], self.width), self.lines[self.titles].stop)
+
+    def evidence(self, layout: Layout) -> Columns:
+        """Of those rows of the head that are data in this layout."""
+        rows = self._body(layout.skipped_lines + layout.header_lines)
+        columns = zip(*rows, strict=True) if rows else [()] * self.width
+        missing = self.options.cells.missing
+        return {
+            name: Evidence.of(pa.array(cells, pa.string()), missing, first)
+            for name, cells, first in zip(layout.names, columns, self.first_cells, strict=True)
+        }
+
+    def is_header(self, below: list[Evidence]) -> bool:
+        return header.is_header(self.first_cells, below, self.options.cells.missing, self.name)
+
+    def layout(self, has_header: bool) -> Layout:
+        options, first, lines = self.options, self.rows[self.titles], self.lines[self.titles]
+        body = self._body(lines.stop)
+        if options.names and len(options.names) != self.width:
+            raise InputError(
+                f"--names has {len(options.names)} names, but {self.name} has {self.width} columns."
+            )
+        if not has_header:
+            titles = self._plain_titles(body)
+            start = self.lines[titles].start if titles else self.skipped
+            return self._layout(header.names(options.names, self.width), start)
+        if any(first[self.width :]) or any(any(row[len(first) :]) for row in body):
+            raise BrokenRow(
+                f"The header of {self.name} has {len(first)} cells, but its rows have "
+                f"{self.width}. Correct it, or check --delimiter and --skip-rows."
+            )
+        layout = self._layout(header.names(options.names or first, self.width), lines.start)
+        return replace(layout, header=tuple(first), header_lines=len(lines))
+
+    def _layout(self, names: tuple[str, ...], skipped_lines: int) -> Layout:
+        options = self.options
+        return Layout(
+            self.dialect,
+            options.encoding,
+            names,
+            skipped_lines,
+            header=(),
+            header_lines=0,
+            multiline=any(len(lines) > 1 for lines in self.lines),
+            total_row=options.total_row,
+            surely_quoted=bool(options.quote) or self.dialect.delimiter not in UNQUOTED_DELIMITERS,
         )
 
-    if delimiter:
-        return variant(delimiter)
-    merits = {
-        mark: _merit(variant(mark), text) + 0.1 * (mark == proposed.delimiter)
-        for mark in DELIMITERS
-        if mark in text
-    }
-    best = max(merits, key=merits.__getitem__, default=",")
-    return variant(best if merits.get(best, -math.inf) > -math.inf else NO_DELIMITER)
+    def _body(self, first_line: int) -> list[Row]:
+        rows = zip(self.rows, self.lines, strict=True)
+        return [row for row, lines in rows if lines.start >= first_line and len(row) == self.width]
 
-
-def _proposal(text: str, delimiter: str | None) -> Dialect:
-    import duckdb
-
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
-        path = Path(folder, "head.csv")
-        path.write_bytes(text[: 1 << 18].encode())
-        given = f", delim = chr({ord(delimiter)})" if delimiter else ""
-        quoted = "'" + str(path).replace("'", "''") + "'"  # a bound parameter would import pandas
-        sniffed = f"sniff_csv({quoted}, all_varchar = true, ignore_errors = true{given})"
-        try:
-            found = database.execute(f"SELECT Delimiter, Quote, Escape FROM {sniffed}")
-            [(mark, quote, escape)] = found.fetchall()
-        except duckdb.Error:
-            return Dialect()
-    return Dialect(
-        mark, "'" if quote == "'" and '"' not in text else '"', "\\" if escape == "\\" else ""
-    )
+    def _plain_titles(self, body: list[Row]) -> int:
+        """With no header below them, only lines that cannot be data or a header are titles."""
+        if (
+            self.titles
+            and self.dialect.delimiter == ","
+            and all(len(row) == 2 and is_number(",".join(row)) for row in body)
+        ):
+            raise InputError(
+                f"{self.name} could be one column with decimal commas, or two columns under a "
+                'title. Settle it with --delimiter ";" or with --skip-rows.'
+            )
+        for at, row in enumerate(self.rows[: self.titles]):
+            alone = len(row) == 1 or (
+                not any(row[1:]) and " " in row[0] and all(is_number(other[0]) for other in body)
+            )
+            if not (alone or row[0].startswith("#")):
+                return at
+        return self.titles
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -126,15 +169,51 @@ def _usual_width(rows: list[Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def _merit(dialect: Dialect, text: str) -> float:
+def _dialect(delimiter: str, options: ReadOptions, text: str) -> Dialect:
+    """With a guess at backslash escapes, which serves only to split the head."""
+    dialect = Dialect(delimiter, options.quote_character, options.backslash_escapes)
+    if dialect.backslash_escapes is not None or dialect.is_standard(text):
+        return dialect
+    votes = dialect.escape_votes(text)
+    return replace(dialect, backslash_escapes=votes[True] > votes[False])
+
+
+def _likeliest(dialects: list[Dialect], text: str) -> Dialect:
+    splits = {
+        dialect: [cells for cells, _ in islice(dialect.rows(text), SCORED_ROWS) if any(cells)]
+        for dialect in dialects
+    }
+    even = [d for d, rows in splits.items() if len({*map(len, rows)}) == 1 and len(rows[0]) > 1]
+    choices = dialects
+    if any(dialect.delimiter == "," for dialect in even):  # plain CSV, unless in decimal commas
+        choices = [d for d in even if d.delimiter != " " or all(map(is_number, splits[d][0]))]
+    return max(choices, key=lambda dialect: _merit(dialect.delimiter, splits[dialect]))
+
+
+def _merit(delimiter: str, rows: list[Row]) -> float:
     """High when all rows split alike, into cells that hold no other delimiter."""
-    rows = [cells for cells, _ in islice(dialect.rows(text), 100) if any(cells)]
+    if delimiter == NO_DELIMITER:
+        return -10.0  # below any delimiter that splits the rows at all
     width = _usual_width(rows) if rows else 0
     odd = sum(len(row) != width for row in rows)
-    if width < 2 or odd > len(rows) * (0.2 if dialect.delimiter == " " else 0.7):
+    if width < 2 or odd > len(rows) * (0.2 if delimiter == " " else 0.7):
         return -math.inf
     cells = [cell for row in rows if len(row) == width for cell in row][:SCORED_CELLS]
+    if delimiter != "," and _is_one_column(rows, cells, delimiter):
+        return -math.inf
     return -odd / len(rows) - 0.25 * min(odd, 1) - sum(map(_untidiness, cells)) / len(cells)
+
+
+def _is_one_column(rows: list[Row], cells: Row, delimiter: str) -> bool:
+    """Whether a lone word at the top names a column of texts that contain the delimiter.
+
+    As a title, it would stand over even rows with numbers in them.
+    """
+    if len(rows[0]) > 1 or len(rows[0][0].split()) > 1:
+        return False
+    numbers = sum(map(is_number, cells))
+    fewest = len(cells) / 2 + 1 if delimiter == " " else len(rows) / 2
+    return numbers < fewest or len({*map(len, dropwhile(lambda row: len(row) == 1, rows))}) > 1
 
 
 def _untidiness(cell: str) -> float:
@@ -156,79 +235,3 @@ def _titles(rows: list[Row], width: int) -> int:
         if (fits and not sparse and not comment) or is_number(cells[0]):
             return at
     return 0
-
-
-def _plain_titles(titles: list[Row], body: list[Row], dialect: Dialect, name: str) -> int:
-    """With no header below them, only lines that cannot be data or a header are titles."""
-    if (
-        titles
-        and dialect.delimiter == ","
-        and all(len(row) == 2 and is_number(",".join(row)) for row in body)
-    ):
-        raise InputError(
-            f"{name} could be one column with decimal commas, or two columns under a title. "
-            'Settle it with --delimiter ";" or with --skip-rows.'
-        )
-    for at, row in enumerate(titles):
-        alone = len(row) == 1 or (
-            not any(row[1:]) and " " in row[0] and all(is_number(other[0]) for other in body)
-        )
-        if not (alone or row[0].startswith("#")):
-            return at
-    return len(titles)
-
-
-def _has_header(first: Row, body: list[Row], missing: frozenset[str], name: str) -> bool:
-    if not body:
-        return not any(map(is_number, first))
-    columns = list(zip(first, zip(*body, strict=True), strict=False))
-    over_numbers = [(cell, below) for cell, below in columns if holds_numbers(below, missing)]
-    words = [
-        cell for cell, _ in over_numbers if cell.lower() not in missing and not is_number(cell)
-    ]
-    numbers = [(cell, below) for cell, below in over_numbers if is_number(cell)]
-    if not words and not numbers:  # all text: a name does not come again in its own column
-        return not any(cell in below for cell, below in columns if cell)
-    if words and len(words) >= len(numbers):
-        return True
-    if not words and not _like_names(numbers):
-        return False
-    cause = f'"{words[0]}" among numbers' if words else "numbers that look like column names"
-    raise InputError(
-        f"The first row of {name} has {cause}, so it could be a header or data. "
-        "Pass --header or --no-header."
-    )
-
-
-def _like_names(numbers: list[tuple[str, tuple[str, ...]]]) -> bool:
-    """Whether these count up like column numbers or years, unlike anything below them."""
-    if not all(cell.isdecimal() for cell, _ in numbers):
-        return False
-    values = [int(cell) for cell, _ in numbers]
-    years = all(1900 <= value <= 2100 for value in values) and values == sorted(set(values))
-    if len(values) < 2 or not (years or values == list(range(len(values)))):
-        return False
-    below = [cell for _, cells in numbers for cell in cells]
-    alike = sum(cell.isdecimal() and (not years or 1800 <= int(cell) <= 2200) for cell in below)
-    return alike < 0.2 * len(below)
-
-
-def _names(
-    header: Row, body: list[Row], width: int, options: ReadOptions, name: str
-) -> tuple[str, ...]:
-    unnamed_data = len(header) < width and any(any(row[len(header) :]) for row in body)
-    if header and (any(header[width:]) or unnamed_data):
-        raise BrokenRow(
-            f"The header of {name} has {len(header)} cells, but its rows have {width}. "
-            "Correct it, or check --delimiter and --skip-rows."
-        )
-    if options.names and len(options.names) != width:
-        raise InputError(f"--names has {len(options.names)} names, but {name} has {width} columns.")
-    names: dict[str, None] = {}
-    for at, cell in enumerate(options.names or (header + [""] * width)[:width], 1):
-        unique, copy = cell or f"c{at}", 1
-        while unique in names:
-            copy += 1
-            unique = f"{cell or f'c{at}'}_{copy}"
-        names[unique] = None
-    return tuple(names)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import types as T
 
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.tables import json_lines
 from kmeans_spark.tables.delimited_spark import LinesTable
+from kmeans_spark.tables.evidence import evidence_in, merged
 from kmeans_spark.tables.listing import partition_columns
 from kmeans_spark.tables.options import ReadOptions
 from kmeans_spark.tables.spark_files import SparkFiles
@@ -22,9 +23,7 @@ from kmeans_spark.tables.spark_tables import (
     SparkTable,
     first_lines,
 )
-from kmeans_spark.tables.spelling import (
-    cell_format,
-)
+from kmeans_spark.tables.spelling import typed_texts
 
 # Spark's sources that read loose files. Any other, such as delta, finds its own rows.
 FILE_FORMATS = ("csv", "text", "json", "parquet", "orc", "avro", "libsvm", "xml", "binaryfile")
@@ -41,8 +40,10 @@ def _json_table(files: SparkFiles, options: ReadOptions) -> SparkTable:
     table = SparkTable(frame)
     texts = [f.name for f in frame.schema if isinstance(f.dataType, T.StringType)]
     partitions = set(partition_columns(texts, files.listing.columns)) - set(first.column_names)
-    table.head = json_lines.text_head(first, [name for name in texts if name not in partitions])
-    table.cells = cell_format(table.head, options.decimal or ".", options.na_values)
+    names = {name: "" for name in texts if name not in partitions}
+    task = partial(evidence_in, names, options.cells.missing)
+    evidence = merged(table.each_partition(list(names), task) if names else [])
+    table.text_fields, table.cells = typed_texts(evidence, options.cells)
     return table
 
 
@@ -67,8 +68,7 @@ def _format(files: SparkFiles, options: ReadOptions) -> str:
     )
 
 
-def open_on_spark(spark: Any, path: str, options: ReadOptions, unsplit: bool = False) -> SparkTable:
-    """`unsplit` has each delimited file read by one task."""
+def open_on_spark(spark: Any, path: str, options: ReadOptions) -> SparkTable:
     if path.startswith("table:"):
         if loose := _FILES_AS_TABLE.fullmatch(path):  # Spark's syntax for querying a folder
             SparkFiles(spark, loose[1]).refuse_logged()
@@ -82,7 +82,7 @@ def open_on_spark(spark: Any, path: str, options: ReadOptions, unsplit: bool = F
         raise NoRows(f'There are no data files in "{path}".')
     table: SparkTable
     if (form := _format(files, options)) == "csv":
-        table = LinesTable(spark, path, options, unsplit)
+        table = LinesTable(spark, path, options)
     elif form == "json":
         table = _filtered(_json_table(files, options), options)
     else:
@@ -96,7 +96,7 @@ def open_on_spark(spark: Any, path: str, options: ReadOptions, unsplit: bool = F
 
 def _typed_table(frame: Any, options: ReadOptions) -> SparkTable:
     table = SparkTable(frame)
-    table.cells = CellFormat(na_values=options.na_values)
+    table.cells = options.cells
     return table
 
 

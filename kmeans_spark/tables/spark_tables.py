@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
@@ -19,33 +19,20 @@ from kmeans_spark.features.roles import Field
 from kmeans_spark.spark.frames import FrameTable, column
 from kmeans_spark.spark.launchers import map_partitions, results
 from kmeans_spark.spark.worker import Batches, decoded_for
+from kmeans_spark.tables.delimited import LONGEST_ROW
 from kmeans_spark.tables.lines import rejoined
 from kmeans_spark.tables.listing import partition_columns
 from kmeans_spark.tables.options import ReadOptions
+from kmeans_spark.tables.sniffing import HEAD_ROWS
 from kmeans_spark.tables.spark_files import SparkFiles
-from kmeans_spark.tables.spelling import (
-    HEAD_ROWS,
-    Cells,
-    first_values,
-    retyped,
-)
-
-LONGEST_LINE = 1 << 23  # bytes of one line that the driver looks at
 
 
 class SparkTable(FrameTable):
-    """Text columns named in `head` may turn out to be numbers."""
-
     delimited = False
-    may_cut_cells = False  # whether files are split at line ends that could lie inside quotes
-    head: Cells = {}  # noqa: RUF012
+    text_fields: Mapping[str, Field] = {}  # what columns of text turned out to hold
 
     def fields(self, names: Sequence[str]) -> list[Field]:
-        def search(unknown: list[str]) -> Cells:
-            parts = self.each_partition(unknown, partial(first_values, unknown, self.cells))
-            return {name: [cell for part in parts for cell in part[name]] for name in unknown}
-
-        return retyped(super().fields(names), self.head, self.cells, search)
+        return [self.text_fields.get(field.name, field) for field in super().fields(names)]
 
     @cached_property
     def file_count(self) -> int:
@@ -88,7 +75,9 @@ def located_lines(text: Any, partitions: Sequence[str] = ()) -> Any:
 def first_lines(text: Any, options: ReadOptions, line_end: bytes, count: int = HEAD_ROWS) -> Any:
     """The start of one file, as a binary stream."""
     starts = (
-        located_lines(text).where("offset = 0").select(F.substring("line", 1, LONGEST_LINE), "file")
+        located_lines(text)
+        .where("offset = 0")
+        .select(F.substring("line", 1, 4 * LONGEST_ROW), "file")
     )
     rows = starts.head(count + (options.skip_rows or 0))
     if not rows:

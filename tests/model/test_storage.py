@@ -39,8 +39,8 @@ def rewritten(path, column, value):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
-    rewritten(saved, "format_version", 2)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    rewritten(saved, "format_version", 99)
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         library.KMeans.load(saved)
 
 

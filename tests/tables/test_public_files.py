@@ -44,3 +44,18 @@ def test_the_libsvm_sample_has_three_features(cli, spark, public_data):
         pytest.approx([0.1] * 3),
         pytest.approx([9.1] * 3),
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("bank.csv", []), ("AirQualityUCI.csv", ["--na-values=-200", "--missing", "impute"])],
+)
+def test_the_main_job_gives_the_same_rows_on_both_engines(cli, spark, public_data, name, options):
+    local, there = (
+        cli("fit", public_data / name, *options, "--engine", engine)
+        for engine in ("local", "spark")
+    )
+    assert there.summary["cost"] == pytest.approx(local.summary["cost"])
+    assert [row | {"distance": None} for row in there.assignments] == [
+        row | {"distance": None} for row in local.assignments
+    ]

@@ -1,0 +1,102 @@
+"""Why a column that the user did not name is no feature: by its name, or by all of its values."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from kmeans_spark.features.survey import MOST_CATEGORIES, Numbers, Vocabulary
+
+CONSTANT, ROW_NUMBERS = "constant", "an identifier (consecutive numbers)"
+BY_NAME = "an identifier (by its name)"
+
+FEW_CATEGORIES = 20  # a column with no more distinct texts than this is never taken for names
+FEW_ANSWERS = 5  # a column "email" with no more than this says whether or how, and not whose
+PROSE_WORDS = 5  # texts of this many words on average are sentences, not categories
+SHORTEST_RUN = 10  # fewer consecutive integers than this may well be measurements
+# A value is rare in no more rows than this, or than this share. Rare values describe no cluster.
+RARE_ROWS, RARE_SHARE = 5, 0.01
+LEAST_CONTACT_NUMBER = 1e5  # a column "phone" of smaller numbers counts calls
+LEAST_ACCOUNT_NUMBER = 1e12  # no count or price is this large in every row
+UNIX_TIMES = 3e8, 2.5e9  # seconds, from 1979 to 2049
+
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[^a-z])(id|uuid|guid)$|^(id|uuid)[^a-z]|^(index|key|row|#|no\.?)$|^unnamed: \d+$"
+    r"|^__index_level_|(^|[^a-z])(acc(oun)?t|card|customer|client|member|order|invoice|serial|phone"
+    r"|row|policy|passport|licen[cs]e|security|routing|tax)[^a-z]?(no\.?|nr|num|number|key|#)$"
+    r"|^(user|customer|row)id$|(^|[^a-z])(ssn|iban)$"
+    r"|^(full|first|last|middle|given|family|sur|nick|customer|client|user|member|contact|patient"
+    r"|employee|person|passenger|student|holder)[^a-z]?name$)|[a-z](Id|ID)$"
+)
+_PERSONAL = re.compile(
+    r"(?i)^(name|customer|client|user|member|patient|employee|person|contact)$"
+    r"|(^|[^a-z])(e-?mail|(tele|cell)?phone|mobile|fax|address|street|passport|card|acc(oun)?t)$"
+)
+_CONTACT = re.compile(
+    r"[^@\s]+@[^@\s]+\.\w+"  # an email address
+    r"|\+?(\(?\d\)?[-. ]{0,2}){9,19}(x\d+)?"  # the number of a phone, a card or a taxpayer
+    r"|[A-Z]{2}\d\d( ?[A-Z\d]){11,30}"  # an IBAN
+    r"|(\d{1,3}\.){3}\d{1,3}"  # an IP address
+)
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?(?i:[ap]m)?(Z| ?[-+]\d\d:?(\d\d)?| UTC)?"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    rf"|\d\d?[- ]{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}|\d{{4}}年\d\d?月\d\d?日"
+)
+DAY_AND_TIME = rf"({_DAY})([ T]{_TIME})?"
+_DATE = re.compile(rf"{DAY_AND_TIME}|{_TIME}|\d{{4}}-[01]\d|\d\d\.\d\d\.\d\d( {_TIME})?")
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.search(name))
+
+
+def of_numbers(name: str, numbers: Numbers, rows: int) -> str | None:
+    least, greatest = numbers.least, numbers.greatest
+    if not numbers.present:
+        return "empty"
+    if least == greatest:
+        return CONSTANT
+    if numbers.fractional:
+        return None
+    if least >= LEAST_CONTACT_NUMBER and _PERSONAL.search(name):
+        return BY_NAME
+    is_time = any(
+        UNIX_TIMES[0] <= least / unit <= greatest / unit <= UNIX_TIMES[1]
+        for unit in (1e3, 1e6, 1e9)
+    )
+    if least >= LEAST_ACCOUNT_NUMBER and not is_time:
+        return "an identifier (very long whole numbers)"
+    middle = (least + greatest) / 2
+    is_run = greatest - least + 1 == numbers.present == rows >= SHORTEST_RUN
+    is_even = abs(numbers.total / numbers.present - middle) <= 1e-9 * abs(middle)
+    return ROW_NUMBERS if is_run and is_even else None
+
+
+def of_categories(name: str, vocabulary: Vocabulary | None, rows: int) -> str | None:
+    if vocabulary is None:
+        return f"an identifier (over {MOST_CATEGORIES:,} distinct values)"
+    counts = {value: count for value, count in vocabulary.counted().items() if value}
+    if not counts:
+        return "empty"
+    if len(vocabulary.values) == 1:
+        return CONSTANT
+    some = sorted(counts)[:: max(len(counts) // 200, 1)]
+    if sum(bool(_DATE.fullmatch(value)) for value in some) > len(some) / 2:
+        return "a date or time"
+    if sum(bool(_CONTACT.fullmatch(value)) for value in some) > len(some) / 2:
+        return "an identifier (contact details or account numbers)"
+    if len(counts) > FEW_ANSWERS and _PERSONAL.search(name):
+        return BY_NAME
+    if len(counts) == rows >= 5:
+        return "an identifier (distinct values)"
+    if len(counts) <= FEW_CATEGORIES:
+        return None
+    if sum(len(value.split()) for value in some) >= PROSE_WORDS * len(some):
+        return "free text"
+    # The commonest value may be a stand-in, such as "guest".
+    others = np.sort(list(counts.values()))[:-1]
+    rare = others <= max(RARE_ROWS, RARE_SHARE * others.sum())
+    return "an identifier (mostly rare values)" if others[rare].sum() > others.sum() / 2 else None
