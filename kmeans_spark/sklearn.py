@@ -23,8 +23,8 @@ from sklearn.utils.validation import check_is_fitted
 from kmeans_spark.core.block import Array
 from kmeans_spark.core.engine import LocalEngine, in_threads
 from kmeans_spark.core.errors import InputError, in_terms_of, options_named
-from kmeans_spark.core.fitting import SEEDINGS
-from kmeans_spark.core.objectives import OBJECTIVES, Objective
+from kmeans_spark.core.fit import SEEDINGS
+from kmeans_spark.core.objectives.objective import OBJECTIVES, Objective
 from kmeans_spark.features.table import WEIGHT, ArrayTable, ArrowTable
 from kmeans_spark.model import storage
 from kmeans_spark.model.model import Assigned, Model

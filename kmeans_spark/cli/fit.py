@@ -14,8 +14,8 @@ from kmeans_spark.cli.rerun import rerun_command
 from kmeans_spark.cli.terminal import Terminal
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError, near_miss
-from kmeans_spark.core.fitting import SEEDINGS
-from kmeans_spark.core.loop import Step
+from kmeans_spark.core.fit import SEEDINGS
+from kmeans_spark.core.lloyd import Step
 from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.reader import picked_rows
 from kmeans_spark.features.roles import require

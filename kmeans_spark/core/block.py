@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_spark.core.compiling import inlined, kernel
-from kmeans_spark.core.lanes import bits_of, prefetch
+from kmeans_spark.core.kernels.compiling import inlined, kernel
+from kmeans_spark.core.kernels.simd import bits_of, prefetch
 
 Array = NDArray[Any]
 Matrix = Any  # a dense Array or a scipy CSR array

@@ -13,7 +13,7 @@ import numpy as np
 from kmeans_spark.core.block import Array, Block
 from kmeans_spark.core.engine import Engine, Shard
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.quantiles import Windows, quantiles
+from kmeans_spark.core.objectives.quantiles import Windows, quantiles
 from kmeans_spark.features.categories import same_value
 from kmeans_spark.features.cells import PLAIN_NUMBER
 from kmeans_spark.features.encoder import Category, Encoder

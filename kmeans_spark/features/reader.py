@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import BLOCK_BYTES, BLOCK_ROWS, Array, Matrix, frozen, is_sparse
-from kmeans_spark.core.compiling import kernel, reordered
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.kernels.compiling import kernel, reordered
 from kmeans_spark.features.cells import CellFormat, place, to_categories, to_matrix, to_numbers
 
 LARGEST_NUMBER = 1e140  # its square, summed over any table, still fits a float64

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import Array, frozen, is_sparse, matrix_bytes
-from kmeans_spark.core.compiling import kernel
 from kmeans_spark.core.engine import Shard
+from kmeans_spark.core.kernels.compiling import kernel
 from kmeans_spark.features.reader import RawBlock
 
 MOST_CATEGORIES = 100_000  # per column; postal codes and product codes fit

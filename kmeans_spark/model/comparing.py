@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kmeans_spark.core.assignment import Sums
 from kmeans_spark.core.block import Array
 from kmeans_spark.core.engine import Shard
-from kmeans_spark.core.passes import Sums
 from kmeans_spark.features.reader import RawBlock
 from kmeans_spark.model.model import Assigned, Model
 

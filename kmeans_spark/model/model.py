@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import Array, Block, Centers
+from kmeans_spark.core.distance import Metric
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.metric import Metric
-from kmeans_spark.core.objectives import OBJECTIVES, Objective
-from kmeans_spark.core.screen import Screen
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.objectives.objective import OBJECTIVES, Objective
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.reader import Column, RawBlock, Reader
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.fitting import SEEDINGS
+from kmeans_spark.core.fit import SEEDINGS
 from kmeans_spark.features.cells import CellFormat, to_categories
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.reader import Column

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.scores import adjusted_rand_index, purity, stability_index
+from kmeans_spark.core.selection.quality import adjusted_rand_index, purity, stability_index
 from kmeans_spark.features.learning import in_order
 from kmeans_spark.model.comparing import Assessment, count_labels, count_switched
 from kmeans_spark.model.model import Model

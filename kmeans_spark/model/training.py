@@ -10,12 +10,12 @@ from functools import partial
 
 import numpy as np
 
+from kmeans_spark.core.assignment import Problem, checksum
 from kmeans_spark.core.engine import Engine
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.fitting import SEEDINGS, Fitted, Fitting, Observer, Plan
-from kmeans_spark.core.loop import Limits
-from kmeans_spark.core.objectives import OBJECTIVES, Objective
-from kmeans_spark.core.passes import Problem, checksum
+from kmeans_spark.core.fit import SEEDINGS, Fitted, Fitting, Observer, Plan
+from kmeans_spark.core.lloyd import Limits
+from kmeans_spark.core.objectives.objective import OBJECTIVES, Objective
 from kmeans_spark.features.categories import distinct
 from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.features.encoder import Encoder, Spelling

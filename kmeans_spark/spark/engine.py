@@ -17,10 +17,10 @@ from typing import Any
 from py4j.protocol import Py4JError
 from pyspark.sql import functions as F
 
+from kmeans_spark.core.assignment import checksum
 from kmeans_spark.core.block import Block
 from kmeans_spark.core.engine import Result, Shard
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.core.passes import checksum
 from kmeans_spark.features.encoder import CHANGED
 from kmeans_spark.spark import cluster
 from kmeans_spark.spark.launchers import FrameLauncher, RddLauncher, map_partitions, results

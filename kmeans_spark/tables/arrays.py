@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from kmeans_spark.core.block import Array, is_sparse
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.objectives.objective import Objective
 from kmeans_spark.features.reader import checked_weights
 from kmeans_spark.features.table import NARROW, WEIGHT, ArrayTable, ArrowTable, frame_as_table
 from kmeans_spark.model.model import Model

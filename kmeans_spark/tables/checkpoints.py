@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.loop import Step
+from kmeans_spark.core.lloyd import Step
 from kmeans_spark.tables.stores import Store
 
 FORMAT_VERSION = 1

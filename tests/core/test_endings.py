@@ -9,12 +9,12 @@ import pytest
 import sklearn.cluster
 
 from kmeans_spark import sklearn as estimators
-from kmeans_spark.core import loop
+from kmeans_spark.core import lloyd as loop
 from kmeans_spark.core.block import Block
+from kmeans_spark.core.distance import Metric
 from kmeans_spark.core.engine import LocalShard
-from kmeans_spark.core.metric import Metric
-from kmeans_spark.core.objectives import Means, Medians
-from tests.core.test_loop import problem_of, traced
+from kmeans_spark.core.objectives.objective import Means, Medians
+from tests.core.test_lloyd import problem_of, traced
 from tests.fits import columns, fit_locally
 from tests.reference import Reference
 

@@ -3,7 +3,7 @@ import pytest
 
 from kmeans_spark.core.block import Block
 from kmeans_spark.core.engine import merged
-from kmeans_spark.core.quantiles import Windows, quantiles
+from kmeans_spark.core.objectives.quantiles import Windows, quantiles
 
 COLUMNS = {
     "normal": lambda rng, count: rng.normal(size=count),

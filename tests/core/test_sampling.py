@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Block
+from kmeans_spark.core.distance import Metric
 from kmeans_spark.core.engine import LocalEngine
-from kmeans_spark.core.metric import Metric
-from kmeans_spark.core.objectives import Means
-from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.sampling import draw_sample
-from kmeans_spark.core.seeding import by_weight
+from kmeans_spark.core.init.sampling import draw_sample
+from kmeans_spark.core.init.seeding import by_weight
+from kmeans_spark.core.objectives.objective import Means
 from tests.fits import blobs
 
 

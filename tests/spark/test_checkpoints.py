@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.loop import Step
+from kmeans_spark.core.lloyd import Step
 from kmeans_spark.tables import checkpoints
 from kmeans_spark.tables.checkpoints import Checkpoint
 from kmeans_spark.tables.stores import LocalStore

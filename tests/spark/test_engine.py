@@ -17,8 +17,8 @@ import pytest
 from py4j.protocol import Py4JNetworkError
 from pyspark.sql import functions as F
 
-from kmeans_spark.core import border
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.pruning import active_set as border
 from kmeans_spark.features.table import ArrowTable
 from kmeans_spark.spark import cluster, engine, launchers, shipping
 from kmeans_spark.spark.frames import FrameTable

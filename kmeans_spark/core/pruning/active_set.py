@@ -15,12 +15,12 @@ from time import perf_counter
 import numpy as np
 
 from kmeans_spark.core.block import Block, Centers
-from kmeans_spark.core.bounds import LESS
 from kmeans_spark.core.engine import Engine, LocalEngine, Shard, fetch, thread_count
-from kmeans_spark.core.objectives import Statistic
-from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.tally import Tally
-from kmeans_spark.core.tracker import tracked
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.objectives.objective import Statistic
+from kmeans_spark.core.pruning.bounds import LESS
+from kmeans_spark.core.pruning.state import tracked
+from kmeans_spark.core.statistics import Tally
 
 HORIZON = 60  # iterations at the present pace; a wider margin is seldom used up
 CROSSING = 4  # at most one in this many of the rows within a move's length changes label

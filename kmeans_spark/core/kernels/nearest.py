@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeans_spark.core import lanes, sparse
 from kmeans_spark.core.block import Array, Block, Centers, frozen, prefetch_row
-from kmeans_spark.core.bounds import LESS, MORE, Bounds
-from kmeans_spark.core.compiling import inlined, kernel
-from kmeans_spark.core.lanes import LANES, ROWS
-from kmeans_spark.core.metric import Metric, row_cost
-from kmeans_spark.core.panels import Layout, Panels, add_travel
+from kmeans_spark.core.distance import Metric, row_cost
+from kmeans_spark.core.kernels import simd as lanes
+from kmeans_spark.core.kernels import sparse
+from kmeans_spark.core.kernels.compiling import inlined, kernel
+from kmeans_spark.core.kernels.packing import Layout, Panels, add_travel
+from kmeans_spark.core.kernels.simd import LANES, ROWS
+from kmeans_spark.core.pruning.bounds import LESS, MORE, Bounds
 
 TILE_CELLS, TILE_ROWS = 1 << 18, 256  # a tile's rows stay within the second-level cache
 NARROW = 8  # fewer columns than this are quicker to copy one column at a time

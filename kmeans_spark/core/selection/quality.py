@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers
-from kmeans_spark.core.objectives import Objective
-from kmeans_spark.core.sampling import Sample
-from kmeans_spark.core.screen import Screen
+from kmeans_spark.core.init.sampling import Sample
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.objectives.objective import Objective
 
 SILHOUETTE_STEPS = 1e8  # pair x column steps to spend: about a twentieth of a second
 FEWEST_ROWS, MOST_ROWS = 1000, 2000  # the standard error is then 0.01 or less

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.border import Shortcut
 from kmeans_spark.core.engine import Engine, Shard
-from kmeans_spark.core.objectives import Objective, Statistic
-from kmeans_spark.core.panels import Layout, group_count
-from kmeans_spark.core.quantiles import Windows
-from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.tracker import tracked
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.kernels.packing import Layout, group_count
+from kmeans_spark.core.objectives.objective import Objective, Statistic
+from kmeans_spark.core.objectives.quantiles import Windows
+from kmeans_spark.core.pruning.active_set import Shortcut
+from kmeans_spark.core.pruning.state import tracked
 
 WORTH_FETCHING = 128 << 20  # bytes of rows that take about as long as ten empty jobs
 MANY_CENTERS = 256  # with more, that many rows would keep the driver busy for longer than a job

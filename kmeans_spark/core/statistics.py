@@ -21,9 +21,9 @@ from kmeans_spark.core.block import (
     prefetch_row,
     weight_of,
 )
-from kmeans_spark.core.compiling import inlined, kernel, reordered
-from kmeans_spark.core.lanes import fma
-from kmeans_spark.core.metric import Metric, category_cost
+from kmeans_spark.core.distance import Metric, category_cost
+from kmeans_spark.core.kernels.compiling import inlined, kernel, reordered
+from kmeans_spark.core.kernels.simd import fma
 
 
 @dataclass(frozen=True)

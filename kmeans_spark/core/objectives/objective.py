@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers
-from kmeans_spark.core.metric import Metric
-from kmeans_spark.core.quantiles import Rescan, Sketch, Windows, quantiles
-from kmeans_spark.core.tally import Tally
+from kmeans_spark.core.distance import Metric
+from kmeans_spark.core.objectives.quantiles import Rescan, Sketch, Windows, quantiles
+from kmeans_spark.core.statistics import Tally
 
 
 @dataclass(frozen=True)

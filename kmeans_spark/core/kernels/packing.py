@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers, frozen
-from kmeans_spark.core.compiling import kernel
-from kmeans_spark.core.lanes import FAR, LANES, ROUNDING, TINY
-from kmeans_spark.core.metric import Metric, category_cost, wide_cost
+from kmeans_spark.core.distance import Metric, category_cost, wide_cost
+from kmeans_spark.core.kernels.compiling import kernel
+from kmeans_spark.core.kernels.simd import FAR, LANES, ROUNDING, TINY
 
 MOST_GROUPS = 32  # beyond this, reading a row's bounds costs more than they save
 GROUP_WORK = 48  # panels x columns (plus 6 a panel) that outweigh the overhead of a group

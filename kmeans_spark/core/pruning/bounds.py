@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeans_spark.core import lanes
 from kmeans_spark.core.block import Array
-from kmeans_spark.core.compiling import kernel
-from kmeans_spark.core.lanes import LANES, ROUNDING
+from kmeans_spark.core.kernels import simd as lanes
+from kmeans_spark.core.kernels.compiling import kernel
+from kmeans_spark.core.kernels.simd import LANES, ROUNDING
 
 SCAN_ROWS = 1024  # bounds are read in runs that fit the first-level cache
 WORD = 64  # rows tested at once; `lower` must be followed by this many readable values

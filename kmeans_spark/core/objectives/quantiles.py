@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, frozen, weight_of
-from kmeans_spark.core.compiling import kernel
-from kmeans_spark.core.lanes import count_in_bin
+from kmeans_spark.core.kernels.compiling import kernel
+from kmeans_spark.core.kernels.simd import count_in_bin
 
 SKETCH_BINS = 1 << 19  # 16 MB in all, unless there are so many windows that each gets the fewest
 FEWEST_BINS, MOST_BINS = 4, 64  # more than this and a sketch falls out of the processor's cache

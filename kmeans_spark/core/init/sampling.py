@@ -14,12 +14,12 @@ from functools import partial
 
 import numpy as np
 
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Array, Block, frozen, weight_of
-from kmeans_spark.core.compiling import kernel
 from kmeans_spark.core.engine import LocalEngine, Shard, fetch
-from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.seeding import spread_out
+from kmeans_spark.core.init.seeding import spread_out
+from kmeans_spark.core.kernels.compiling import kernel
+from kmeans_spark.core.kernels.nearest import Screen
 
 BUCKETS = (
     1 << 16

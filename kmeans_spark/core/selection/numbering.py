@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers
-from kmeans_spark.core.metric import Metric
+from kmeans_spark.core.distance import Metric
 
 
 def by_size(centers: Centers, sizes: Array) -> Array:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core import sparse
 from kmeans_spark.core.block import Array, Block, Centers, frozen, weight_of
-from kmeans_spark.core.compiling import inlined, kernel, reordered
+from kmeans_spark.core.kernels import sparse
+from kmeans_spark.core.kernels.compiling import inlined, kernel, reordered
 
 WIDE = 16  # from this many columns on, a vectorized sum beats adding them in order
 

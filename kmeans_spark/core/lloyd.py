@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from kmeans_spark.core.assignment import Passes, Problem
 from kmeans_spark.core.block import Array, Centers, hash_of
-from kmeans_spark.core.passes import Passes, Problem
 
 Ending = Literal["no label changed", "tol", "cycle", "max_iter"]
 

@@ -11,13 +11,13 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmeans_spark.core import border
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Block
+from kmeans_spark.core.distance import Metric
 from kmeans_spark.core.engine import fetch
-from kmeans_spark.core.metric import Metric
-from kmeans_spark.core.objectives import Cosine, Means, Prototypes
-from kmeans_spark.core.passes import Problem
-from tests.core.test_loop import problem_of, traced
+from kmeans_spark.core.objectives.objective import Cosine, Means, Prototypes
+from kmeans_spark.core.pruning import active_set as border
+from tests.core.test_lloyd import problem_of, traced
 from tests.fits import blobs
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Array, Block
-from kmeans_spark.core.loop import iterate
-from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.sampling import Sample, in_process
-from kmeans_spark.core.scores import Silhouette
-from kmeans_spark.core.search import SETTLED
-from kmeans_spark.core.seeding import spread_out
+from kmeans_spark.core.init.breathing import SETTLED
+from kmeans_spark.core.init.sampling import Sample, in_process
+from kmeans_spark.core.init.seeding import spread_out
+from kmeans_spark.core.lloyd import iterate
+from kmeans_spark.core.selection.quality import Silhouette
 
 FAIR_SILHOUETTE = 0.25  # Kaufman and Rousseeuw's mark; a single fit above it is not questioned
 CLEAR_MARGIN = 0.05  # by how much a silhouette must beat that of noise

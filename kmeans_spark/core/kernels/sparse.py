@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers, Matrix, csr_parts, frozen
-from kmeans_spark.core.bounds import LESS, MORE, Bounds
-from kmeans_spark.core.compiling import inlined, kernel
-from kmeans_spark.core.lanes import FAR, TINY, prefetch
+from kmeans_spark.core.kernels.compiling import inlined, kernel
+from kmeans_spark.core.kernels.simd import FAR, TINY, prefetch
+from kmeans_spark.core.pruning.bounds import LESS, MORE, Bounds
 
 # |x|^2 - 2 x.c + |c|^2 loses digits when the cost is far below the norms. Under this share of
 # them, the cost is computed again by direct differences, which keeps ten digits or more.

@@ -8,17 +8,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from kmeans_spark.core import numbering
-from kmeans_spark.core.bisecting import Node, bisect
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.choosing import FAIR_SILHOUETTE, Scores, looks_like_noise, pick
-from kmeans_spark.core.loop import Limits, Run, Step, iterate
-from kmeans_spark.core.objectives import Objective
-from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.sampling import Sample, draw_sample, within_reach
-from kmeans_spark.core.scores import Silhouette, calinski_harabasz, silhouette_rows
-from kmeans_spark.core.search import Search
-from kmeans_spark.core.seeding import plus_plus, random_rows
+from kmeans_spark.core.init.bisecting import Node, bisect
+from kmeans_spark.core.init.breathing import Search
+from kmeans_spark.core.init.sampling import Sample, draw_sample, within_reach
+from kmeans_spark.core.init.seeding import plus_plus, random_rows
+from kmeans_spark.core.lloyd import Limits, Run, Step, iterate
+from kmeans_spark.core.objectives.objective import Objective
+from kmeans_spark.core.selection import numbering
+from kmeans_spark.core.selection.choosing import FAIR_SILHOUETTE, Scores, looks_like_noise, pick
+from kmeans_spark.core.selection.quality import Silhouette, calinski_harabasz, silhouette_rows
 
 # Rows per center, and the bytes that they may take; the larger sample counts. 200 place a center
 # within a tenth of its cluster's spread, and under 32 the search cannot tell clusters from chance.

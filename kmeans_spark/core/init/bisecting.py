@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Block, Centers
-from kmeans_spark.core.loop import Limits, Run, iterate
-from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.sampling import in_process
-from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.search import SETTLED
-from kmeans_spark.core.seeding import plus_plus
+from kmeans_spark.core.init.breathing import SETTLED
+from kmeans_spark.core.init.sampling import in_process
+from kmeans_spark.core.init.seeding import plus_plus
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.lloyd import Limits, Run, iterate
 
 MOST_TRIES = 6  # starts per split; two clusters have few local optima
 

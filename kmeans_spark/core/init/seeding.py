@@ -3,8 +3,8 @@
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.objectives import Objective
-from kmeans_spark.core.screen import Screen
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.objectives.objective import Objective
 
 GROWTH = 8  # quick seeding adds one center per round for every this many it has
 

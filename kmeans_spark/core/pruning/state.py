@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.bounds import WORD, Bounds
 from kmeans_spark.core.engine import Shard
-from kmeans_spark.core.objectives import Statistic
-from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.tally import Tally
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.objectives.objective import Statistic
+from kmeans_spark.core.pruning.bounds import WORD, Bounds
+from kmeans_spark.core.statistics import Tally
 
 
 @contextmanager

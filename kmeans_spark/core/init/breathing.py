@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.loop import Limits, Run, iterate
-from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.sampling import in_process
-from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.seeding import by_weight, spread_out
+from kmeans_spark.core.init.sampling import in_process
+from kmeans_spark.core.init.seeding import by_weight, spread_out
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.lloyd import Limits, Run, iterate
 
 # Enough to see which centers are needed: iterations, and the least gain as a share of the whole
 # cost and of one cluster's.

@@ -9,15 +9,15 @@ import sklearn.cluster
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from kmeans_spark.core import passes
+from kmeans_spark.core import assignment as passes
+from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Block
+from kmeans_spark.core.distance import Metric
 from kmeans_spark.core.engine import LocalEngine, LocalShard
-from kmeans_spark.core.loop import Limits, iterate
-from kmeans_spark.core.metric import Metric
-from kmeans_spark.core.objectives import Cosine, Means, Medians, Modes, Prototypes
-from kmeans_spark.core.passes import Problem
-from kmeans_spark.core.screen import Screen
-from kmeans_spark.core.tracker import tracked
+from kmeans_spark.core.kernels.nearest import Screen
+from kmeans_spark.core.lloyd import Limits, iterate
+from kmeans_spark.core.objectives.objective import Cosine, Means, Medians, Modes, Prototypes
+from kmeans_spark.core.pruning.state import tracked
 from tests.fits import blobs
 from tests.reference import Ambiguous, Reference
 

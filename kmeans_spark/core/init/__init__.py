@@ -1,0 +1,1 @@
+"""Starting centers: the weighted sample, k-means++, breathing and bisecting."""

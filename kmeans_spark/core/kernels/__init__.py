@@ -1,0 +1,1 @@
+"""The compiled inner loops, and the search for each row's nearest center."""

@@ -1,0 +1,1 @@
+"""Objectives: all that differs between the algorithms."""

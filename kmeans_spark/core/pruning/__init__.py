@@ -1,0 +1,1 @@
+"""Skipping the rows whose label cannot have changed. None of it affects a result."""

@@ -1,0 +1,1 @@
+"""Judging fits: quality scores, choosing k, and numbering the clusters."""
