@@ -125,7 +125,7 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
             FrameTable(dataset).load(model.encoder.reader(), once=True) as engine,
         ):
             totals = engine.run(partial(assess, model), "compute the cost").totals
-        return float(totals[2].sum() * model.objective.cost_unit)
+        return model.objective.reported_cost(totals.cost)
 
     def write(self) -> ModelWriter:
         stage = {

@@ -24,14 +24,15 @@ from kmeans_spark.core.block import Array
 from kmeans_spark.core.engine import LocalEngine, in_threads
 from kmeans_spark.core.errors import InputError, in_terms_of, options_named
 from kmeans_spark.core.fit import SEEDINGS
-from kmeans_spark.core.objectives.objective import OBJECTIVES, Objective
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.stopping import MAX_ITER, best_of
 from kmeans_spark.features.table import WEIGHT, ArrayTable, ArrowTable
 from kmeans_spark.model import storage
 from kmeans_spark.model.model import Assigned, Model
 from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import fit_warnings
-from kmeans_spark.model.training import train
+from kmeans_spark.model.training import Trained, train
 from kmeans_spark.report.showing import Showable
 from kmeans_spark.tables.arrays import FEATURES, as_table
 from kmeans_spark.tables.models import load_model, save_model
@@ -56,14 +57,15 @@ class _Clusterer(
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         with options_named(_OPTION_NAMES):
             table = as_table(self, self._kind, X, sample_weight, None)
-            settings, best = self._settings(table, sample_weight is not None), None
+            settings = self._settings(table, sample_weight is not None)
             if isinstance(settings.k, int) and table.rows < settings.k:
                 raise InputError(f"n_samples={table.rows} should be >= n_clusters={settings.k}.")
-            for start in self._starts(X, settings):
+
+            def fit_from(start: Start) -> Trained:
                 with train(table, settings, start, scored=False) as trained:
-                    if best is None or trained.fitted.run.beats(best.fitted.run):
-                        best = trained
-        assert best is not None
+                    return trained
+
+            best = best_of(map(fit_from, self._starts(X, settings)), lambda t: t.fitted.run)
         for warning in fit_warnings(best):
             warnings.warn(in_terms_of(_OPTION_NAMES, warning), ConvergenceWarning, stacklevel=2)
         self._adopt(best.model, table.schema if isinstance(table, ArrowTable) else None)
@@ -83,8 +85,8 @@ class _Clusterer(
         """Each row's distance to each center."""
 
         def distances(model: Model, assigned: Assigned) -> Array:
-            costs = model.objective.metric.table(assigned.block, model.centers)
-            return assigned.spread(model.objective.distances(costs), np.nan)
+            costs = model.objective.distance.matrix(assigned.block, model.centers)
+            return assigned.spread(model.objective.reported_distance(costs), np.nan)
 
         return np.concatenate(self._each_block(X, None, distances))
 
@@ -92,10 +94,8 @@ class _Clusterer(
         """Minus the cost of these rows."""
 
         def cost(model: Model, assigned: Assigned) -> float:
-            return float(
-                (model.costs(assigned) * assigned.block.row_weights()).sum()
-                * model.objective.cost_unit
-            )
+            costs = model.costs(assigned) * assigned.block.row_weights()
+            return model.objective.reported_cost(float(costs.sum()))
 
         return -sum(self._each_block(X, sample_weight, cost))
 
@@ -135,16 +135,16 @@ class _Clusterer(
 
     def __sklearn_tags__(self) -> Any:
         tags, kind = super().__sklearn_tags__(), self._kind
-        tags.input_tags.sparse = not kind.takes_categories
-        tags.input_tags.string = kind.takes_categories
+        tags.input_tags.sparse = not kind.accepts.categories
+        tags.input_tags.string = kind.accepts.categories
         tags.input_tags.allow_nan = (
-            not kind.takes_numbers or getattr(self, "missing", "error") != "error"
+            not kind.accepts.numbers or getattr(self, "missing", "error") != "error"
         )
         return tags
 
     @property
     def _kind(self) -> type[Objective]:
-        return OBJECTIVES[self._algorithm, "euclidean"]
+        return Objective.named(self._algorithm)
 
     def _adopt(self, model: Model, types: pa.Schema | None) -> None:
         self._model, self._n_features_out = model, model.k
@@ -245,7 +245,7 @@ class KMeans(_Clusterer):
         *,
         init: Any = "auto",
         n_init: Any = "auto",
-        max_iter: int = 300,
+        max_iter: int = MAX_ITER,
         tol: float = 0.0,
         random_state: Any = None,
         distance: str = "euclidean",
@@ -272,7 +272,7 @@ class BisectingKMeans(_Clusterer):
         *,
         init: Any = "auto",
         n_init: Any = "auto",
-        max_iter: int = 300,
+        max_iter: int = MAX_ITER,
         tol: float = 0.0,
         random_state: Any = None,
         distance: str = "euclidean",
@@ -297,7 +297,7 @@ class KMedians(_Clusterer):
         *,
         init: Any = "auto",
         n_init: Any = "auto",
-        max_iter: int = 300,
+        max_iter: int = MAX_ITER,
         tol: float = 0.0,
         random_state: Any = None,
         scale: str = "none",
@@ -317,7 +317,7 @@ class KModes(_Clusterer):
         *,
         init: Any = "auto",
         n_init: Any = "auto",
-        max_iter: int = 300,
+        max_iter: int = MAX_ITER,
         tol: float = 0.0,
         random_state: Any = None,
         levels: Any = None,
@@ -337,7 +337,7 @@ class KPrototypes(_Clusterer):
         *,
         init: Any = "auto",
         n_init: Any = "auto",
-        max_iter: int = 300,
+        max_iter: int = MAX_ITER,
         tol: float = 0.0,
         random_state: Any = None,
         categorical: Any = None,

@@ -15,7 +15,7 @@ from kmeans_spark.cli.terminal import Terminal
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError, near_miss
 from kmeans_spark.core.fit import SEEDINGS
-from kmeans_spark.core.lloyd import Step
+from kmeans_spark.core.stopping import Step
 from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.reader import picked_rows
 from kmeans_spark.features.roles import require
@@ -47,7 +47,7 @@ class Watched(Progress):
         self.terminal.stage(text)
 
     def prepared(self, model: Model, left_out: dict[str, str], fingerprint: str) -> None:
-        self._cost_unit = model.objective.cost_unit
+        self._objective = model.objective
         self.terminal.choices(model, left_out)
         if self.checkpoint:
             self.checkpoint.open(fingerprint)
@@ -58,7 +58,7 @@ class Watched(Progress):
         step = history[-1]
         self.terminal.iteration(
             len(history),
-            step.cost * self._cost_unit,
+            self._objective.reported_cost(step.cost),
             step.changed,
             step.seconds,
             run + 1 if self._n_init > 1 else None,

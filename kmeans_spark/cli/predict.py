@@ -103,5 +103,5 @@ class Predict(Job):
                 "max_skipped", Settings.checked({}).max_skipped
             )
         if assessment.rows:
-            usable = int(assessment.totals[0].sum())
+            usable = int(assessment.totals.sizes.sum())
             check_skipped(model.encoder, assessment.rows, usable, assessment.gaps, most)

@@ -1,1 +1,1 @@
-"""The clustering arithmetic. Nothing here knows of Spark, Arrow or files."""
+"""The algorithms, on arrays. Start at `lloyd.py`; `fit.py` puts a whole fit together."""

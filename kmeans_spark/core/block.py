@@ -1,4 +1,4 @@
-"""A block: a run of rows as arrays, and the content hashes that make sampling order-free."""
+"""A block: consecutive rows as arrays, and hashes of rows that ignore their position."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ Matrix = Any  # a dense Array or a scipy CSR array
 Centers = NDArray[np.float64]
 
 BLOCK_BYTES = 32 << 20  # big enough to hide Python's overhead, small enough to share among threads
-AHEAD = 16  # rows between asking memory for one and needing it
 BLOCK_ROWS = 1 << 20  # bounds the per-row temporaries of a pass over narrow rows
+PREFETCH_ROWS = 16  # how far ahead to prefetch, so that a row arrives before it is needed
 
 
 def frozen(array: Any, dtype: Any = None) -> Array:
@@ -41,11 +41,8 @@ def dense(numbers: Matrix) -> Array:
 
 def csr_parts(numbers: Matrix) -> tuple[Array, Array, Array]:
     """Values, columns and row starts, in the types that the sparse kernels take."""
-    return (
-        frozen(numbers.data, np.float64),
-        frozen(numbers.indices, np.int32),
-        frozen(numbers.indptr, np.int64),
-    )
+    values, columns, starts = numbers.data, numbers.indices, numbers.indptr
+    return frozen(values, np.float64), frozen(columns, np.int32), frozen(starts, np.int64)
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:
@@ -60,9 +57,7 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
 
 
 def matrix_bytes(numbers: Matrix) -> int:
-    return int(
-        numbers.data.nbytes + numbers.indices.nbytes if is_sparse(numbers) else numbers.nbytes
-    )
+    return numbers.data.nbytes + numbers.indices.nbytes if is_sparse(numbers) else numbers.nbytes
 
 
 NO_WEIGHTS = frozen(np.empty(0))
@@ -146,7 +141,7 @@ class Block:
 
 
 def hash_of(values: Array) -> int:
-    """Of all the values, in their order."""
+    """One 64-bit hash of all the values, in their order."""
     total = np.zeros(1, np.uint64)
     _hash_dense(frozen(values.reshape(1, -1)), 0, total)
     return total.item()
@@ -159,9 +154,9 @@ def weight_of(weights: Array, row: int) -> float:
 
 @inlined
 def prefetch_row(numbers: Array, rows: Array, at: int) -> None:
-    """Ask memory for the row that will be needed a little after `rows[at]`."""
+    """Prefetch the row that will be needed a little after `rows[at]`."""
     width = numbers.shape[1]
-    first = np.int64(rows[np.uint64(min(at + AHEAD, len(rows) - 1))]) * width
+    first = np.int64(rows[np.uint64(min(at + PREFETCH_ROWS, len(rows) - 1))]) * width
     prefetch(numbers, first + width - 1)
     for column in range(0, min(width - 2, 128), 8):
         prefetch(numbers, first + column)

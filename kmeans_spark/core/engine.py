@@ -1,15 +1,17 @@
-"""An engine runs a task on every block and merges the results. This one uses threads."""
+"""An engine runs a task on every block and merges the results.
 
-from __future__ import annotations
+`LocalEngine` does so with threads. Spark's engine is in `spark/engine.py`.
+"""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import cache, reduce
 from threading import Lock
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -25,8 +27,28 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
+@dataclass(frozen=True)
+class Sum(Generic[Value]):
+    """A result that merges with `+`: a number, an array, a Counter, or a list to extend."""
+
+    value: Value
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.value + other.value)  # type: ignore[operator]
+
+
+@dataclass(frozen=True)
+class Each(Generic[Result]):
+    """Several results of one pass."""
+
+    results: list[Result]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)([a.merge(b) for a, b in zip(self.results, other.results, strict=True)])
+
+
 class Shard(Protocol):
-    """One block where it lives, with room for what it remembers between passes."""
+    """One block where it lives, and its memory between passes."""
 
     @property
     def raw(self) -> Any:
@@ -37,7 +59,7 @@ class Shard(Protocol):
         """The rows as encoded for clustering."""
 
     def memory(self, run: str, dtype: np.dtype[Any]) -> AbstractContextManager[tuple[Array, bool]]:
-        """A record to update, and whether it is as this run last left it."""
+        """A NumPy record to update, and whether it still holds what this run last wrote."""
 
 
 class Engine(Protocol):
@@ -45,23 +67,28 @@ class Engine(Protocol):
     def name(self) -> str: ...
 
     @property
-    def room(self) -> int:
+    def fetch_limit(self) -> int:
         """The most bytes of rows that may be brought to the driver to save passes."""
 
     def encode(self, encoding: Callable[[Any], Block]) -> None:
         """Set how loaded rows become blocks."""
 
     def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
-        """One pass. `nbytes` is about the size of a result, where that can be large."""
+        """One pass: broadcast, map, reduce. `nbytes` is about the size of one large result."""
 
 
 _fetching = Lock()
 
 
 def fetch(engine: Engine, task: Callable[[Shard], Result], purpose: str) -> Result:
-    """A pass that may fill the engine's `room`. Fits that run side by side take turns at it."""
+    """A pass that brings rows to the driver. Concurrent fits take turns, to bound its memory."""
     with _fetching:
         return engine.run(task, purpose)
+
+
+def checksum(shard: Shard) -> Sum[int]:
+    """A task whose total, modulo 2**64, is the same for any order or split of the same rows."""
+    return Sum(shard.block.checksum())
 
 
 def thread_count() -> int:
@@ -99,10 +126,8 @@ def merged(results: Iterable[Result]) -> Result:
 
 class LocalShard:
     def __init__(self, raw: Any) -> None:
-        self.raw = raw
-        self.block: Block = raw
-        self._run = ""
-        self._memory: Array = np.empty(0)
+        self.raw = self.block = raw
+        self._run, self._memory = "", np.empty(0)
 
     @contextmanager
     def memory(self, run: str, dtype: np.dtype[Any]) -> Iterator[tuple[Array, bool]]:
@@ -117,7 +142,7 @@ class LocalEngine:
     """Holds the rows in this process. They are blocks already, unless `encode` is called."""
 
     name = "local"
-    room = 0
+    fetch_limit = 0
 
     def __init__(self, loaded: Iterable[Any]) -> None:
         self.shards = [LocalShard(raw) for raw in loaded]
@@ -128,6 +153,6 @@ class LocalEngine:
             shard.block = block
 
     def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
-        if len(self.shards) == 1:
+        if len(self.shards) == 1:  # small tables make thousands of passes, so overhead counts
             return task(self.shards[0])
         return merged(in_threads(task, self.shards))

@@ -1,50 +1,52 @@
 """A whole fit: sample, seed or search, run the loop, choose k, and number the clusters."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from kmeans_spark.core.assignment import Problem
+from kmeans_spark.core.assignment import measure
 from kmeans_spark.core.block import Array, Block, Centers
 from kmeans_spark.core.init.bisecting import Node, bisect
-from kmeans_spark.core.init.breathing import Search
-from kmeans_spark.core.init.sampling import Sample, draw_sample, within_reach
+from kmeans_spark.core.init.breathing import Breathing
+from kmeans_spark.core.init.sampling import Sample, draw_sample
 from kmeans_spark.core.init.seeding import plus_plus, random_rows
-from kmeans_spark.core.lloyd import Limits, Run, Step, iterate
-from kmeans_spark.core.objectives.objective import Objective
-from kmeans_spark.core.selection import numbering
-from kmeans_spark.core.selection.choosing import FAIR_SILHOUETTE, Scores, looks_like_noise, pick
-from kmeans_spark.core.selection.quality import Silhouette, calinski_harabasz, silhouette_rows
+from kmeans_spark.core.lloyd import lloyd
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.problem import Problem
+from kmeans_spark.core.selection import numbering, quality
+from kmeans_spark.core.selection.choosing import FAIR_SILHOUETTE, choose_k, looks_like_noise
+from kmeans_spark.core.selection.quality import Scores, Silhouette
+from kmeans_spark.core.stopping import History, Limits, Run, Step, best_of
 
-# Rows per center, and the bytes that they may take; the larger sample counts. 200 place a center
-# within a tenth of its cluster's spread, and under 32 the search cannot tell clusters from chance.
+# Rows per center, and the bytes that they may take; the larger sample is drawn. 200 rows place a
+# center within a tenth of its cluster's deviation. Under 32, clusters cannot be told from chance.
 SAMPLE_SIZES = (200, 32 << 20), (32, 128 << 20)
 FEWEST_SAMPLED = 30_000  # tables up to this size are their own sample
-TELLING_ROWS = 10  # with fewer sampled per cluster, a low silhouette says nothing of the data
-# The patience of the search for each candidate k, by whether the sample is all the rows.
+ROUGH_CENTERS = 256  # at most this many decide which rows a sample takes to be far out
+# The patience of breathing for each k of a sweep, by whether the sample is all the rows.
 SWEEP_PATIENCE = {True: 2.0, False: 0.5}
 
 Seeding = Callable[[Block, Objective, int, np.random.Generator], Centers]
 SEEDINGS: dict[str, Seeding] = {"random": random_rows, "k-means++": plus_plus}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
+    """The settings that the core acts on."""
+
     ks: range
     init: str = "auto"  # or a key of SEEDINGS
     given: Centers | None = None  # start here, and keep these numbers
     earlier: Centers | None = None  # number the clusters after these
     bisecting: bool = False
-    smallest_split: float = 0.0  # a weight, or under 1 a share of all the weight
+    smallest_split: float = 0.0  # a weight, or under 1 a fraction of all the weight
     n_init: int = 1
-    limits: Limits = field(default_factory=Limits)
+    limits: Limits
     seed: int = 0
     fit_rows: int | None = None
-    scored: bool = True
+    scored: bool = True  # whether to compute `Scores`
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,13 @@ class Fitted:
     tree: Node | None = None
     leaf_numbers: Array | None = None  # the cluster that each of the tree's leaves became
     scores: Scores | None = None
-    sweep: tuple[Scores, ...] = ()
+    sweep: tuple[Scores, ...] = ()  # of each k that was tried
     chosen_by: str = ""  # the score that chose among the sweep
     weak: bool = False  # the data shows no clear structure
 
 
 class Observer:
-    """Hears of a fit's progress. Runs over all the rows are numbered in their fixed order."""
+    """Hears of a fit's progress. Runs on all the rows are numbered from 0, alike in every fit."""
 
     def stage(self, text: str) -> None:
         """The fit moves on to something new."""
@@ -74,7 +76,7 @@ class Observer:
 
 class Fitting:
     def __init__(self, problem: Problem, plan: Plan, observer: Observer) -> None:
-        self.whole, self.plan, self.observer = within_reach(problem, plan.ks[-1]), plan, observer
+        self.whole, self.plan, self.observer = problem.fetched_if_small(plan.ks[-1]), plan, observer
         self.objective, self._runs = problem.objective, 0
 
     def fit(self) -> Fitted:
@@ -84,7 +86,7 @@ class Fitting:
         elif plan.given is not None:
             fitted = Fitted(self._run(plan.given))
         else:
-            fitted = self._fit(self._starts(plan.ks[0], 1.0))
+            fitted = _best_fit(self._starts(plan.ks[0]), self._run)
         if plan.given is None:
             fitted = self._numbered(fitted, self._rerun)
         if self.problem is not self.whole:
@@ -100,90 +102,71 @@ class Fitting:
         if not size or size >= self.whole.rows:
             return self.whole
         self.observer.stage(f"Drawing {size:,} rows to fit on")
-        return draw_sample(self.whole, size, self.plan.seed, min(k, 256)).problem(self.whole, k)
+        sample = draw_sample(self.whole, size, self.plan.seed, min(k, ROUGH_CENTERS))
+        return self.whole.on_driver(sample.block, k)
 
     @cached_property
     def sample(self) -> Sample:
         problem, k = self.problem, self.plan.ks[-1]
-        size = max(
-            min(
-                max(per_center * k, FEWEST_SAMPLED), nbytes * problem.rows // max(problem.nbytes, 1)
-            )
-            for per_center, nbytes in SAMPLE_SIZES
-        )
-        size = max(size, 3 * k)
+        size = 3 * k
+        for per_center, nbytes in SAMPLE_SIZES:
+            affordable = nbytes * problem.rows // max(problem.nbytes, 1)
+            size = max(size, min(max(per_center * k, FEWEST_SAMPLED), affordable))
         self.observer.stage("Looking for good starting centers")
-        return draw_sample(problem, size, self.plan.seed, min(k, 256))
+        return draw_sample(problem, size, self.plan.seed, min(k, ROUGH_CENTERS))
 
     @cached_property
     def silhouette(self) -> Silhouette:
-        size = silhouette_rows(self.whole.nbytes / self.whole.rows)
+        size = quality.silhouette_rows(self.whole.nbytes / self.whole.rows)
         seed, held = self.plan.seed + 1, self.__dict__.get("sample")
         if held and self.problem is self.whole and self.whole.rows > size:  # this saves a pass
             return Silhouette(self.objective, held.thinned(self.whole, size, seed))
         return Silhouette(self.objective, draw_sample(self.whole, size, seed))
 
-    def _starts(self, k: int, effort: float) -> list[tuple[Centers, Node | None]]:
-        plan, block, starts = self.plan, self.sample.block, []
+    def _starts(self, k: int, effort: float = 1.0) -> Iterator[tuple[Centers, Node | None]]:
+        """For each of the `n_init` attempts, centers and the tree that they are the leaves of."""
+        plan, block = self.plan, self.sample.block
         for attempt in range(plan.n_init):
-            rng, tree = np.random.default_rng([plan.seed, k, attempt]), None
+            rng = np.random.default_rng([plan.seed, k, attempt])
             if plan.bisecting:
-                smallest = plan.smallest_split * (
-                    block.weights.sum() if plan.smallest_split < 1 else 1
-                )
-                tree = bisect(self.problem, block, k, rng, smallest)
-                centers = np.concatenate([leaf.center for leaf in tree.leaves()])
+                unit = block.weights.sum() if plan.smallest_split < 1 else 1
+                tree = bisect(self.problem, block, k, rng, plan.smallest_split * unit)
+                yield np.concatenate([leaf.center for leaf in tree.leaves()]), tree
             elif plan.init in SEEDINGS:
-                centers = SEEDINGS[plan.init](block, self.objective, k, rng)
+                yield SEEDINGS[plan.init](block, self.objective, k, rng), None
             else:
-                centers = Search(self.problem, block, k, rng).best(effort).centers
-            starts.append((centers, tree))
-        return starts
+                yield Breathing(self.problem, block, k, rng).best(effort).centers, None
 
-    def _fit(self, starts: list[tuple[Centers, Node | None]], on: Problem | None = None) -> Fitted:
-        """The best of several starts, run on all the rows unless `on` names a sample of them."""
-        best: Fitted | None = None
-        for centers, tree in starts:
-            run = iterate(on, centers, self.plan.limits) if on else self._run(centers)
-            best = Fitted(run, tree) if best is None or run.beats(best.run) else best
-        assert best is not None
-        return best
-
-    def _run(self, centers: Centers, history: Sequence[Step] = (), changed: int = 0) -> Run:
-        """With a history, `changed` is the next step's count, as the old labels are not at hand."""
+    def _run(self, centers: Centers, steps: Sequence[Step] = (), changed: int = 0) -> Run:
+        """Lloyd's loop on all the rows, resumed if the observer has saved this run."""
         number, self._runs = self._runs, self._runs + 1
         if saved := self.observer.recall(number):
-            (*history, last), centers = saved
+            (*steps, last), centers = saved
             changed = last.changed
-        watch = partial(self.observer.step, number)
-        return iterate(self.problem, centers, self.plan.limits, watch, history, changed)
+        history = History(partial(self.observer.step, number), steps, changed)
+        return lloyd(self.problem, centers, self.plan.limits, history)
 
     def _sweep(self) -> Fitted:
         """Fit each k on the sample, measure all in one pass, and run the best on all the rows."""
-        block = self.sample.block
+        block, fits = self.sample.block, list[Fitted]()
         ks = [k for k in self.plan.ks if k <= len(block)] or [len(block)]
         effort = SWEEP_PATIENCE[self.sample.complete] / self.objective.patience
         self.observer.stage(f"Trying k = {ks[0]} to {ks[-1]}")
-        fits = [
-            self._fit(self._starts(k, effort), self.sample.problem(self.problem, k)) for k in ks
-        ]
-        measured = self.problem.measure([fit.run.centers for fit in fits])
-        fits = [
-            replace(f, run=replace(f.run, totals=t))
-            for f, (t, _) in zip(fits, measured, strict=True)
-        ]
+        for k in ks:
+            on_sample = partial(lloyd, self.problem.on_driver(block, k), limits=self.plan.limits)
+            fits.append(_best_fit(self._starts(k, effort), on_sample))
+        for at, totals in enumerate(measure(self.problem, [fit.run.centers for fit in fits])):
+            fits[at] = replace(fits[at], run=replace(fits[at].run, totals=totals))
         self._never_rise(fits)
-        best, score = pick(
-            self.whole, self.silhouette.sample, [self._scores(fit.run) for fit in fits]
-        )
+        tried = [self._scores(fit.run) for fit in fits]
+        best, score = choose_k(self.whole, self.silhouette.sample, tried)
         starts = [(fits[best].run.centers, fits[best].tree)]
         if self.sample.complete and effort < 1:  # the chosen k gets the whole search
-            starts += self._starts(ks[best], 1.0)
-        fits[best] = self._fit(starts)
+            starts += self._starts(ks[best])
+        fits[best] = _best_fit(starts, self._run)
         self._never_rise(fits)
-        return replace(
-            fits[best], sweep=tuple(self._scores(fit.run) for fit in fits), chosen_by=score
-        )
+        sweep = tuple(self._scores(fit.run) for fit in fits)
+        return replace(fits[best], sweep=sweep, chosen_by=score)
 
     def _never_rise(self, fits: list[Fitted]) -> None:
         """Refit any k that costs more than k - 1, from the centers of k - 1 plus one."""
@@ -191,24 +174,23 @@ class Fitting:
             fewer = fits[at - 1].run
             if fewer.beats(fits[at].run):
                 rng = np.random.default_rng([self.plan.seed, at])
-                search = Search(self.problem, self.sample.block, len(fewer.centers), rng)
+                search = Breathing(self.problem, self.sample.block, len(fewer.centers), rng)
                 fits[at] = Fitted(self._run(search.breathe_in(fewer, 1)))
 
     def _numbered(self, fitted: Fitted, reassign: Callable[[Run], Run]) -> Fitted:
-        """Tied rows go to the lowest number, so new numbers can change the sizes, and so on.
+        """Number the clusters by size, or after the earlier centers.
 
-        This ends: rows only move to lower numbers, until the centers change and lower the cost.
+        Tied rows go to the lowest number, so renumbering can change the sizes and must be repeated.
+        That ends, since rows only move to lower numbers until the centers move to a lower cost.
         """
         run, earlier, leaves = fitted.run, self.plan.earlier, fitted.leaf_numbers
         while True:
-            if earlier is None:
-                order = numbering.by_size(run.centers, run.totals[0])
-            else:
-                metric = self.objective.metric
-                order = numbering.matching(metric, run.centers, run.totals[0], earlier)
+            order = numbering.by_size(run.centers, run.totals.sizes)
+            if earlier is not None:
+                order = numbering.matching(self.objective.distance, run.centers, order, earlier)
             leaves = np.argsort(order) if leaves is None else np.argsort(order)[leaves]
-            run = replace(run, centers=run.centers[order], totals=run.totals[:, order])
-            if not run.tied or (order == np.arange(len(order))).all():
+            run = replace(run, centers=run.centers[order], totals=run.totals.take(order))
+            if not run.totals.tied or (order == np.arange(len(order))).all():
                 break
             run = reassign(run)
             if earlier is not None:
@@ -219,32 +201,29 @@ class Fitting:
         """Redo the last assignment, and go on from there."""
         redone = run.ending == "no label changed" and not run.history[-1].changed
         before = run.history[:-1] if redone else run.history
-        history = [step._replace(centers_checksum=0) for step in before]
-        return self._run(run.centers, history, run.tied)
+        history = [step._replace(centers_hash=0) for step in before]  # of the old order
+        return self._run(run.centers, history, run.totals.tied)
 
     def _on_all_rows(self, run: Run) -> Run:
-        [(totals, tied)] = self.whole.measure([run.centers])
-        return replace(run, totals=totals, tied=tied)
+        return replace(run, totals=measure(self.whole, [run.centers])[0])
 
     def _scores(self, run: Run) -> Scores:
-        variance = (
-            calinski_harabasz(run.centers, run.totals) if self.objective.variance_based else None
-        )
-        cost = run.cost * self.objective.cost_unit
-        return Scores(len(run.centers), cost, self.silhouette.of(run.centers), variance)
+        cost, silhouette = self.objective.reported_cost(run.cost), self.silhouette.of(run.centers)
+        applies = self.objective.minimizes_variance
+        variance_ratio = quality.calinski_harabasz(run.centers, run.totals) if applies else None
+        return Scores(len(run.centers), cost, silhouette, variance_ratio)
 
     def _scored(self, fitted: Fitted) -> Fitted:
-        scores, weak = self._scores(fitted.run), False
+        scores, sweep, weak = self._scores(fitted.run), fitted.sweep, False
         silhouette = scores.silhouette
-        if (
-            silhouette is not None
-            and scores.cost
-            and (fitted.sweep or silhouette < FAIR_SILHOUETTE)
-        ):
-            sample = self.silhouette.sample
-            telling = sample.complete or len(sample.block) >= TELLING_ROWS * scores.k
-            weak = telling and looks_like_noise(self.whole, sample, scores.k, silhouette)
-        sweep = fitted.sweep
+        if silhouette is not None and scores.cost and (sweep or silhouette < FAIR_SILHOUETTE):
+            weak = looks_like_noise(self.whole, self.silhouette.sample, scores.k, silhouette)
         if self.problem is self.whole:
             sweep = tuple(scores if tried.k == scores.k else tried for tried in sweep)
         return replace(fitted, scores=scores, sweep=sweep, weak=weak)
+
+
+def _best_fit(
+    starts: Iterable[tuple[Centers, Node | None]], run: Callable[[Centers], Run]
+) -> Fitted:
+    return best_of((Fitted(run(centers), tree) for centers, tree in starts), lambda fit: fit.run)

@@ -90,6 +90,15 @@ class Encoder:
     def width(self) -> int:
         return sum(column.width for column in self.numeric)
 
+    @property
+    def scaled(self) -> bool:
+        return self.scale.size > 0
+
+    def multiplied(self, factors: Array) -> Encoder:
+        """The same, with each number multiplied by its factor after scaling."""
+        shift, scale = (self.shift, self.scale) if self.scaled else (np.zeros(self.width), 1)
+        return replace(self, shift=shift, scale=scale / factors)
+
     @cached_property
     def offsets(self) -> Array:
         return np.cumsum(
@@ -104,7 +113,7 @@ class Encoder:
         numbers, usable = raw.numbers_of(self.numeric), None
         if not raw.complete:
             numbers, usable = self._without_gaps(numbers, raw.first_row)
-        if self.scaling != "none":
+        if self.scaled:
             numbers = _scaled(numbers, self.shift, self.scale)
         if self.unit_rows:
             numbers, usable = self._to_unit_length(numbers, usable, raw.first_row)
@@ -178,7 +187,7 @@ class Encoder:
     def center_numbers(self, centers: Centers) -> Array:
         """The numeric part of the centers in the table's own units. Shape (k, d)."""
         numbers = centers[:, : self.width]
-        if self.scaling == "none":
+        if not self.scaled:
             return numbers
         size = np.maximum(np.abs(numbers * self.scale), np.abs(self.shift))
         exact = numbers * self.scale + self.shift

@@ -13,6 +13,7 @@ import numpy as np
 from kmeans_spark.core.block import Array, Block
 from kmeans_spark.core.engine import Engine, Shard
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.objectives.quantiles import Windows, quantiles
 from kmeans_spark.features.categories import same_value
 from kmeans_spark.features.cells import PLAIN_NUMBER
@@ -141,13 +142,14 @@ class Learner:
             raise InputError("No row is usable: every weight is zero.")
         return census.rows
 
-    def learn(self, robust_fill: bool) -> Encoder:
+    def learn(self, kind: type[Objective]) -> Encoder:
         encoder, scaling = self.encoder, self._scaling
         if encoder.missing == "impute" and encoder.numeric:
-            encoder = replace(
-                encoder,
-                fill=self._quantile(0.5) if robust_fill or scaling == "robust" else self._means,
-            )
+            if scaling == "robust":
+                fill = self._quantile(0.5)
+            else:
+                fill = kind.typical_values(lambda: self._means, self._quantile)
+            encoder = replace(encoder, fill=fill)
         if scaling == "auto":
             spreads = self._deviations[self._plain_columns]
             spreads = spreads[spreads > 0]
@@ -171,9 +173,7 @@ class Learner:
         """The scaled numbers' mean variance over the mean share of rows off their mode."""
         if not (encoder.numeric and encoder.categorical):
             return 1.0
-        variance = np.mean(
-            (self._deviations / (encoder.scale if encoder.scaling != "none" else 1)) ** 2
-        )
+        variance = np.mean((self._deviations / (encoder.scale if encoder.scaled else 1)) ** 2)
         modes = np.maximum.reduceat(self._census.counters, encoder.offsets[:-1])
         off_mode = np.mean(1 - modes / self._census.weight)
         return float(f"{variance / off_mode:.10g}") if variance and off_mode > 1e-12 else 1.0
@@ -209,7 +209,7 @@ class Learner:
             )
 
         windows = Windows.around(self._means[None], self._deviations, self.survey.rows)
-        return quantiles(windows, rescan(windows.sketch, windows.nbytes), rescan, share)[0]
+        return quantiles(rescan(windows.sketch, windows.nbytes), rescan, share)[0]
 
 
 def _on_rows(encoder: Encoder, function: Callable[[Block, Array], Any], shard: Shard) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, frozen, weight_of
 from kmeans_spark.core.kernels.compiling import kernel
-from kmeans_spark.core.statistics import accumulate, add_pairs
+from kmeans_spark.core.kernels.sums import accumulate, add_pairs
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmeans_spark.core.assignment import Sums
 from kmeans_spark.core.block import Array
-from kmeans_spark.core.engine import Shard
+from kmeans_spark.core.engine import Shard, Sum
+from kmeans_spark.core.statistics import Totals
 from kmeans_spark.features.reader import RawBlock
 from kmeans_spark.model.model import Assigned, Model
 
 
-def count_labels(model: Model, label: str, shard: Shard) -> Sums:
-    """A Counter of (cluster, label)."""
+def count_labels(model: Model, label: str, shard: Shard) -> Sum[Counter[tuple[int, str]]]:
+    """The rows of each cluster and label."""
     assigned = model.assign(shard.raw)
     codes, vocabulary = shard.raw.categories_of(label)
     codes, values = (
@@ -25,19 +25,11 @@ def count_labels(model: Model, label: str, shard: Shard) -> Sums:
     pairs, counts = np.unique(
         assigned.labels.astype(np.int64) * len(values) + codes, return_counts=True
     )
-    return Sums(
-        [
-            Counter(
-                {
-                    (p // len(values), values[p % len(values)]): n
-                    for p, n in zip(pairs.tolist(), counts.tolist(), strict=True)
-                }
-            )
-        ]
-    )
+    cells = [(pair // len(values), values[pair % len(values)]) for pair in pairs.tolist()]
+    return Sum(Counter(dict(zip(cells, counts.tolist(), strict=True))))
 
 
-def count_switched(model: Model, previous: Model, shard: Shard) -> Sums:
+def count_switched(model: Model, previous: Model, shard: Shard) -> Sum[Array]:
     """How many rows both models place, and how many of those they place differently."""
     lenient = replace(
         previous,
@@ -49,7 +41,7 @@ def count_switched(model: Model, previous: Model, shard: Shard) -> Sums:
         a.spread(a.labels, -1) for a in (model.assign(shard.raw), lenient.assign(shard.raw))
     )
     both = (now >= 0) & (then >= 0)
-    return Sums([int(both.sum()), int((both & (now != then)).sum())])
+    return Sum(np.array([both.sum(), (both & (now != then)).sum()]))
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,7 @@ class Assessment:
     """What a model made of new rows."""
 
     rows: int
-    totals: Array  # (3, k): rows, weight and cost per cluster
+    totals: Totals
     gaps: Array  # rows that lack a number, per numeric column
     unseen: Array  # rows with a category that training never saw, per categorical column
 
@@ -66,14 +58,14 @@ class Assessment:
         encoder = model.encoder
         return Assessment(
             0,
-            np.zeros((3, model.k)),
+            Totals(*np.zeros((3, model.k))),
             np.zeros(len(encoder.numeric), int),
             np.zeros(len(encoder.categorical), int),
         )
 
     @staticmethod
     def of(model: Model, raw: RawBlock, assigned: Assigned) -> Assessment:
-        totals = model.objective.metric.totals(assigned.block, model.centers, assigned.labels)
+        totals = Totals.of(model.index, assigned.block, assigned.labels)
         return Assessment(
             len(raw), totals, model.encoder.gaps(raw), (assigned.block.codes < 0).sum(axis=0)
         )
@@ -81,7 +73,7 @@ class Assessment:
     def merge(self, other: Assessment) -> Assessment:
         return Assessment(
             self.rows + other.rows,
-            self.totals + other.totals,
+            self.totals.merge(other.totals),
             self.gaps + other.gaps,
             self.unseen + other.unseen,
         )

@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.distance import Metric
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.kernels.nearest import Screen
-from kmeans_spark.core.objectives.objective import OBJECTIVES, Objective
+from kmeans_spark.core.kernels.nearest import CenterIndex
+from kmeans_spark.core.objectives import Objective
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.reader import Column, RawBlock, Reader
 
@@ -37,9 +36,8 @@ class Assigned(NamedTuple):
 
 
 def objective_for(algorithm: str, distance: str, gamma: float, encoder: Encoder) -> Objective:
-    kind = OBJECTIVES[algorithm, distance]
-    scores = [score for c in encoder.categorical for score in c.scores or [np.nan] * len(c.values)]
-    return kind(Metric(kind.squared, gamma, encoder.offsets, np.array(scores, np.float64)))
+    levels = [score for c in encoder.categorical for score in c.scores or [np.nan] * len(c.values)]
+    return Objective.named(algorithm, distance).of(gamma, encoder.offsets, np.array(levels, float))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +62,8 @@ class Model:
         return objective_for(self.algorithm, self.distance, self.gamma, self.encoder)
 
     @cached_property
-    def screen(self) -> Screen:
-        return Screen.of(self.objective.metric, self.centers)
+    def index(self) -> CenterIndex:
+        return CenterIndex.of(self.objective.distance, self.centers)
 
     @property
     def id(self) -> str:
@@ -107,9 +105,7 @@ class Model:
     @property
     def takes_sparse(self) -> bool:
         return (
-            self.objective.takes_sparse
-            and self.encoder.scaling == "none"
-            and self.encoder.fill is None
+            self.objective.accepts.sparse and not self.encoder.scaled and self.encoder.fill is None
         )
 
     def require(self, algorithm: str, reader: str) -> None:
@@ -118,17 +114,17 @@ class Model:
 
     def assign(self, raw: RawBlock) -> Assigned:
         block, usable = self.encoder.encode(raw)
-        return Assigned(block, usable, self.screen.labels(block))
+        return Assigned(block, usable, self.index.labels(block))
 
     def costs(self, assigned: Assigned) -> Array:
-        """Each usable row's cost, in the metric's units."""
-        return self.objective.metric.costs(assigned.block, self.centers, assigned.labels)
+        """Each usable row's cost, before `reported_cost`."""
+        return self.objective.distance.costs(assigned.block, self.centers, assigned.labels)
 
     def output(self, assigned: Assigned, with_distances: bool = True) -> list[pa.Array]:
         """The cluster and distance columns of a raw block, null for a skipped row."""
         columns = [
             assigned.labels,
-            *([self.objective.distances(self.costs(assigned))] if with_distances else []),
+            *([self.objective.reported_distance(self.costs(assigned))] if with_distances else []),
         ]
         skipped = None if assigned.usable is None else ~assigned.usable
         return [pa.array(assigned.spread(values, 0), mask=skipped) for values in columns]

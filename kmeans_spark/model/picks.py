@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block
+from kmeans_spark.core.top_rows import TopRows, ranked
 
 STRIDE = 16  # every so-manyth row of a large block is sorted first, to rule out most of the others
 FEW_ROWS = 4096  # a block of up to this many rows is simply sorted
@@ -27,45 +30,33 @@ class Rows:
     def take(self, at: Array) -> Rows:
         return Rows(self.block.take(at), self.labels[at], self.costs[at], self.hashes[at])
 
-    def join(self, other: Rows) -> Rows:
-        return Rows(
-            Block.join([self.block, other.block]),
-            np.concatenate([self.labels, other.labels]),
-            np.concatenate([self.costs, other.costs]),
-            np.concatenate([self.hashes, other.hashes]),
-        )
+    @staticmethod
+    def join(parts: Sequence[Rows]) -> Rows:
+        arrays = zip(*((part.labels, part.costs, part.hashes) for part in parts), strict=True)
+        return Rows(Block.join([part.block for part in parts]), *map(np.concatenate, arrays))
 
 
 @dataclass(frozen=True)
 class Picks:
     """In order of cluster, if picked per cluster, then priority. A row weighs as all its copies."""
 
-    rows: Rows
-    priorities: Array
-    quotas: Array  # how many rows to keep: one number per cluster, or a single one for all
+    top: TopRows[Rows]
 
     @staticmethod
     def among(rows: Rows, priorities: Array, quotas: Array) -> Picks:
+        """`quotas` says how many rows to keep: one number per cluster, or a single one for all."""
         groups = rows.labels if len(quotas) > 1 else np.zeros(len(rows), np.int32)
         at = _candidates(groups, priorities, rows.hashes, quotas)
-        hashes, first, copy_of = np.unique(rows.hashes[at], return_index=True, return_inverse=True)
-        weights = rows.block.weights[at] if rows.block.weights.size else None
-        weights, at = np.bincount(copy_of, weights, len(hashes)), at[first]
-        order, ranks = ranked(groups[at], priorities[at])
-        kept = order[ranks < quotas[groups[at[order]]]]
-        picked = rows.take(at[kept])
-        picked = replace(picked, block=picked.block.weighted(weights[kept]))
-        return Picks(picked, priorities[at[kept]], quotas)
+        rows = rows.take(at)
+        weights = rows.block.row_weights()
+        return Picks(TopRows.among(rows, rows.hashes, -priorities[at], quotas, groups[at], weights))
 
     def merge(self, other: Picks) -> Picks:
-        priorities = np.concatenate([self.priorities, other.priorities])
-        return Picks.among(self.rows.join(other.rows), priorities, self.quotas)
+        return Picks(self.top.merge(other.top))
 
-
-def ranked(groups: Array, priorities: Array) -> tuple[Array, Array]:
-    """The stable order by group and priority, and in that order each one's rank in its group."""
-    order = np.lexsort((priorities, groups))
-    return order, np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    @cached_property
+    def rows(self) -> Rows:
+        return replace(self.top.rows, block=self.top.rows.block.weighted(self.top.copies))
 
 
 def _candidates(groups: Array, priorities: Array, hashes: Array, quotas: Array) -> Array:

@@ -105,7 +105,7 @@ class Portrait:
 
     def sample(self) -> Rows:
         """Rows of every cluster, weighted so that each cluster has its true weight."""
-        rows = self.even.rows.join(self.of_each.rows)
+        rows = Rows.join([self.even.rows, self.of_each.rows])
         rows = rows.take(np.unique(rows.hashes, return_index=True)[1])
         drawn = np.bincount(rows.labels, rows.block.weights)[rows.labels]
         weights = rows.block.weights / drawn * self.weights[rows.labels]

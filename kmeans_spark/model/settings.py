@@ -18,6 +18,8 @@ from pydantic import (
 )
 
 from kmeans_spark.core.errors import InputError, near_miss
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.stopping import MAX_ITER
 
 MOST_CLUSTERS = 100_000
 MOST_CANDIDATES = 200  # values of k in one sweep
@@ -66,7 +68,7 @@ class Settings(Checked):
     k: int | str | None = Field(
         default=None, description="Clusters: a number, a range such as 2..12, or auto (2..20)."
     )
-    algorithm: Literal["kmeans", "kmedians", "kmodes", "kprototypes"] | None = Field(
+    algorithm: str | None = Field(
         default=None,
         description="kmeans, kmedians, kmodes or kprototypes. By default, by the features' types.",
     )
@@ -108,7 +110,7 @@ class Settings(Checked):
     )
     init: str = Field(default="auto", description="auto, k-means++, random, or a table of centers.")
     n_init: int = Field(default=1, ge=1, description="Restarts; the lowest cost wins.")
-    max_iter: int = Field(default=300, ge=0, description="The most center updates.")
+    max_iter: int = Field(default=MAX_ITER, ge=0, description="The most center updates.")
     tol: float = Field(
         default=0, ge=0, description="Also stop when no center moves further than this."
     )
@@ -131,6 +133,14 @@ class Settings(Checked):
                 f"the limits are {MOST_CLUSTERS:,} clusters and {MOST_CANDIDATES} values in a range"
             )
         return low if low == high else f"{low}..{high}"
+
+    @field_validator("algorithm")
+    @classmethod
+    def _algorithm_is_known(cls, value: str | None) -> str | None:
+        *others, last = known = [name for name in Objective.registry if name != "cosine"]
+        if value is not None and value not in known:
+            raise ValueError(f"it should be {', '.join(map(repr, others))} or {last!r}")
+        return value
 
     @field_validator("levels", mode="before")
     @classmethod

@@ -145,7 +145,7 @@ def damaged(path: str, cause: object) -> InputError:
 def mllib_files(model: Model) -> dict[str, bytes]:
     """The model as MLlib's KMeansModel.load reads it. MLlib takes the features as one Vector."""
     encoder = model.encoder
-    if model.algorithm != "kmeans" or encoder.scaling != "none":
+    if model.algorithm != "kmeans" or encoder.scaled:
         raise InputError(
             "MLlib can load only k-means on unscaled features, and "
             f"this model is {model.algorithm} "

@@ -35,19 +35,17 @@ def model_summary(model: Model) -> Summary:
         },
         "scale": encoder.scaling,
     }
-    return summary | (
-        {"gamma": model.gamma} if objective.takes_numbers and objective.takes_categories else {}
-    )
+    return summary | ({"gamma": model.gamma} if objective.accepts.mixed else {})
 
 
 def fit_summary(trained: Trained) -> Summary:
     """Takes a pass over the rows for a label, and one for a previous model."""
     model, fitted, run = trained.model, trained.fitted, trained.fitted.run
-    sizes, unit = model.training["sizes"], model.objective.cost_unit
+    sizes, reported = model.training["sizes"], model.objective.reported_cost
     centers = model.center_table().to_pylist() if lists_centers(model) else [None] * model.k
     sampled = (trained.plan.fit_rows or sum(sizes)) < sum(sizes)
     summary = model_summary(model) | {
-        "cost": run.cost * unit,
+        "cost": reported(run.cost),
         "iterations": len(run.history),
         "converged": run.converged,
         "stopped_by": run.ending + (", in the sample" if sampled else ""),
@@ -68,7 +66,7 @@ def fit_summary(trained: Trained) -> Summary:
             for at, cost in enumerate(model.training["costs"])
         ],
         "history": [
-            {"cost": s.cost * unit, "changed": s.changed, "seconds": round(s.seconds, 6)}
+            {"cost": reported(s.cost), "changed": s.changed, "seconds": round(s.seconds, 6)}
             for s in run.history
         ],
     }
@@ -147,7 +145,6 @@ def _tree(trained: Trained) -> list[Summary]:
     nodes: list[Any] = [(tree, None)]
     for at, (node, _) in enumerate(nodes):  # grows as it goes
         nodes.extend((child, at) for child in node.children)
-    unit = trained.model.objective.cost_unit
     return [
         {
             "node": at,
@@ -155,7 +152,7 @@ def _tree(trained: Trained) -> list[Summary]:
             "split": node.split or None,
             "cluster": cluster_of.get(id(node)),
             "weight": node.weight,
-            "cost": node.cost * unit,
+            "cost": trained.model.objective.reported_cost(node.cost),
         }
         for at, (node, parent) in enumerate(nodes)
     ]
@@ -164,7 +161,7 @@ def _tree(trained: Trained) -> list[Summary]:
 def _label_table(trained: Trained, label: str) -> Summary:
     counts = trained.engine.run(
         partial(count_labels, trained.model, label), "count the labels"
-    ).arrays[0]
+    ).value
     column = {value: at for at, value in enumerate(in_order(value for _, value in counts))}
     table: dict[str, dict[str, int]] = {str(cluster): {} for cluster in range(trained.model.k)}
     for cluster, value in sorted(counts, key=lambda pair: column[pair[1]]):
@@ -184,13 +181,11 @@ def _since(trained: Trained, previous: Model) -> Summary:
     model, earlier = trained.model, trained.plan.earlier
     assert earlier is not None
     shared = min(model.k, len(earlier))
-    moves = model.objective.distances(
-        model.objective.metric.moves(earlier[:shared], model.centers[:shared])
-    )
+    moves = model.objective.center_moves(earlier[:shared], model.centers[:shared])
     both = switched = 0
     if comparable := _on_same_columns(previous, model):
         task = partial(count_switched, model, comparable)
-        both, switched = trained.engine.run(task, "compare with the previous model").arrays
+        both, switched = trained.engine.run(task, "compare with the previous model").value.tolist()
     return {
         "model_id": previous.id,
         "center_moves": moves.tolist() + [None] * (model.k - shared),
@@ -209,8 +204,8 @@ def _on_same_columns(previous: Model, model: Model) -> Model | None:
 
 
 def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summary:
-    sizes, _, costs = assessment.totals
-    costs, usable = costs * model.objective.cost_unit, int(sizes.sum())
+    sizes, costs = assessment.totals.sizes, model.objective.reported_cost(assessment.totals.costs)
+    usable = int(sizes.sum())
     trained = np.array(model.training.get("sizes", []), float)  # a model from MLlib has none
     names = [category.name for category in model.encoder.categorical]
     unseen = {

@@ -10,12 +10,12 @@ from functools import partial
 
 import numpy as np
 
-from kmeans_spark.core.assignment import Problem, checksum
-from kmeans_spark.core.engine import Engine
+from kmeans_spark.core.engine import Engine, checksum
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.fit import SEEDINGS, Fitted, Fitting, Observer, Plan
-from kmeans_spark.core.lloyd import Limits
-from kmeans_spark.core.objectives.objective import OBJECTIVES, Objective
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.problem import Problem
+from kmeans_spark.core.stopping import Limits
 from kmeans_spark.features.categories import distinct
 from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.features.encoder import Encoder, Spelling
@@ -85,11 +85,11 @@ def train(
         sparse = any(column.sparse for column in roles.numeric)
         problem = Problem(engine, model.objective, rows, nbytes, model.encoder.width, sparse)
         fitted = Fitting(problem, plan, progress).fit()
-        sizes, weights, costs = fitted.run.totals
+        totals = fitted.run.totals
         training = {
-            "sizes": sizes.astype(np.int64).tolist(),
-            "weights": weights.tolist(),
-            "costs": (costs * model.objective.cost_unit).tolist(),
+            "sizes": totals.sizes.astype(np.int64).tolist(),
+            "weights": totals.weights.tolist(),
+            "costs": model.objective.reported_cost(totals.costs).tolist(),
             "iterations": len(fitted.run.history),
             "settings": settings.model_dump(
                 mode="json", include=set(Settings.model_fields) - {"init"}
@@ -114,13 +114,13 @@ def _roles(table: Table, settings: Settings) -> Roles:
     apart |= set(table.not_features) - set(settings.categorical)
     names = settings.features or [name for name in table.names if name not in apart]
     algorithm = settings.algorithm or ("kmeans" if settings.distance == "cosine" else "kprototypes")
-    kind = OBJECTIVES[algorithm, settings.distance]
+    kind = Objective.named(algorithm, settings.distance)
     return Roles.of(
         table.fields(names),
         settings.features,
         settings.categorical,
-        kind.takes_numbers,
-        kind.takes_categories,
+        kind.accepts.numbers,
+        kind.accepts.categories,
     )
 
 
@@ -135,10 +135,10 @@ def _prepare(
     """A model that lacks only its centers, the number of usable rows, and notes for the user."""
     by_types = "kmeans" if not roles.categorical else "kprototypes" if roles.numeric else "kmodes"
     algorithm = settings.algorithm or by_types
-    kind: type[Objective] = OBJECTIVES[algorithm, settings.distance]
-    if not kind.takes_sparse and any(column.sparse for column in roles.numeric):
+    kind = Objective.named(algorithm, settings.distance)
+    if not kind.accepts.sparse and any(column.sparse for column in roles.numeric):
         raise InputError(f"Sparse rows work with k-means and cosine, not with {algorithm}.")
-    if settings.gamma is not None and not (kind.takes_numbers and kind.takes_categories):
+    if settings.gamma is not None and not kind.accepts.mixed:
         raise InputError(f"--gamma is for k-prototypes, but the algorithm is {algorithm}.")
     vocabularies, notes = {}, []
     for name, given in start.categories(roles).items():
@@ -153,10 +153,12 @@ def _prepare(
         unit_rows=kind.unit_rows,
         spelling=Spelling.of(cells),
     )
-    scaling = "standard" if settings.scale == "auto" and kind.takes_categories else settings.scale
+    scaling = "standard" if settings.scale == "auto" and kind.accepts.categories else settings.scale
     learner = Learner(engine, encoder, surveyed, scaling, settings.weight is not None)
     rows = learner.usable_rows(settings.max_skipped)
-    encoder = learner.learn(robust_fill=not kind.squared)
+    encoder = learner.learn(kind)
+    if (factors := kind.column_factors([column.name for column in roles.numeric])) is not None:
+        encoder = encoder.multiplied(factors)
     gamma = learner.gamma(encoder) if settings.gamma is None else settings.gamma
     return Model(algorithm, settings.distance, gamma, encoder, np.empty((0, 0))), rows, notes
 
@@ -180,16 +182,24 @@ def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: boo
         raise InputError(
             f"--fit-rows must be at least twice k, {2 * ks[-1]:,}, but it is {settings.fit_rows:,}."
         )
-    init = settings.init if settings.init in SEEDINGS else "auto"
-    limits = Limits(settings.max_iter, settings.tol)
     return Plan(
-        ks, init, given, earlier, settings.bisecting, settings.min_split, settings.n_init,
-        limits, settings.seed % 2**63, settings.fit_rows, scored,
-    )  # fmt: skip
+        ks=ks,
+        init=settings.init if settings.init in SEEDINGS else "auto",
+        given=given,
+        earlier=earlier,
+        bisecting=settings.bisecting,
+        smallest_split=settings.min_split,
+        n_init=settings.n_init,
+        limits=Limits(settings.max_iter, settings.tol),
+        seed=settings.seed % 2**63,
+        fit_rows=settings.fit_rows,
+        scored=scored,
+    )
 
 
 def _fingerprint(engine: Engine, model: Model, plan: Plan) -> str:
-    rows = engine.run(checksum, "check the rows").arrays[0] % 2**64
+    """Saved checkpoints hold this, so `repr(plan)` must stay as it is for the same settings."""
+    rows = engine.run(checksum, "check the rows").value % 2**64
     digest = hashlib.sha256(
         repr((rows, model.id, replace(plan, given=None, earlier=None))).encode()
     )

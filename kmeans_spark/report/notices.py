@@ -32,7 +32,7 @@ def notices(profile: Profile, sample: Rows) -> list[str]:
     skewed = [name for name, values in plain.items() if _is_skewed(values, sample.block.weights)]
     coded = [name for name, values in plain.items() if _is_coded(name, values)]
     found = _deciding(profile)
-    if skewed and profile.model.objective.squared:
+    if skewed and profile.model.objective.typical_name == "mean":
         medians = "" if encoder.categorical else ", or pass --algorithm kmedians"
         found.append(
             f"Heavy skew in {quoted(skewed)}: a few extreme rows pull the centers towards them. "

@@ -146,7 +146,7 @@ def _furthest(profile: Profile) -> dict[str, Any]:
     wanted = [profile.features[at] for at in np.argsort(-worst.round(6), kind="stable")]
     return _rows(profile, rows, wanted, PAGE_ROOM) | {
         "labels": rows.labels.tolist(),
-        "distances": model.objective.distances(rows.costs).tolist(),
+        "distances": model.objective.reported_distance(rows.costs).tolist(),
     }
 
 

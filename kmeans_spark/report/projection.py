@@ -44,7 +44,7 @@ def project(model: Model, sample: Rows, shown: Array) -> Projection:
         centers = encoder.center_numbers(centers)
         return Projection(points, sample.labels, weights, marked, centers, titles, caption)
     rows, shares = Block.of(numbers, sample.block.codes), weights / weights.sum()
-    at_centers = model.objective.metric.as_block(centers)
+    at_centers = model.objective.distance.as_block(centers)
     parts = [_numbers(rows, at_centers, shares), *_categories(model, rows, at_centers, shares)]
     matrix = np.hstack([columns for columns, _ in parts])
     matrix -= shares @ matrix[: len(rows)]
@@ -85,7 +85,7 @@ def _categories(
     for at, category in enumerate(categorical):
         codes = np.concatenate([rows.codes[:, at], centers.codes[:, at]])
         if category.scores:
-            scores = np.where(codes < 0, 0, model.objective.metric.scores[codes])
+            scores = np.where(codes < 0, 0, model.objective.distance.levels[codes])
             own = scores[: len(rows)]
             columns, variance = scores[:, None], shares @ (own - shares @ own) ** 2
         else:

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, dense
+from kmeans_spark.core.top_rows import ranked
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.moments import Moments
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.picks import Rows, ranked
+from kmeans_spark.model.picks import Rows
 from kmeans_spark.model.portrait import Portrait
 from kmeans_spark.model.shares import Shares
 from kmeans_spark.report.words import number, percent, short
@@ -75,8 +76,8 @@ class NumberTrait:
         """What this column adds to each row's cost."""
         numbers = dense(rows.block.numbers[:, [self.position]])[:, 0]
         gaps = np.nan_to_num(np.abs(numbers - self.centers[rows.labels]), posinf=0)
-        gaps /= model.encoder.scale[self.position] if model.encoder.scaling != "none" else 1
-        return gaps**2 if model.objective.squared else gaps
+        gaps /= model.encoder.scale[self.position] if model.encoder.scaled else 1
+        return model.objective.distance.of_differences(gaps)
 
     def profile(self) -> dict[str, Any]:
         return {self.name: self.centers}
@@ -137,7 +138,7 @@ class CategoryTrait:
         return short(self.coded.get(int(block.codes[row, self.position]), "(unseen)"))
 
     def costs(self, rows: Rows, model: Model) -> Array:
-        modes = model.objective.metric.as_block(model.centers[rows.labels]).codes
+        modes = model.objective.distance.as_block(model.centers[rows.labels]).codes
         return model.gamma * (rows.block.codes != modes)[:, self.position]
 
     def profile(self) -> dict[str, Any]:
@@ -211,7 +212,7 @@ def _numbers(names: Sequence[str], moments: Moments) -> list[NumberTrait]:
 def _as_feature(trait: NumberTrait, position: int, model: Model) -> NumberTrait:
     """With the model's own centers, and back in the table's units."""
     encoder = model.encoder
-    scaled = encoder.scaling != "none"
+    scaled = encoder.scaled
     shift, scale = (encoder.shift[position], encoder.scale[position]) if scaled else (0.0, 1.0)
     return replace(
         trait,

@@ -17,9 +17,8 @@ from typing import Any
 from py4j.protocol import Py4JError
 from pyspark.sql import functions as F
 
-from kmeans_spark.core.assignment import checksum
 from kmeans_spark.core.block import Block
-from kmeans_spark.core.engine import Result, Shard
+from kmeans_spark.core.engine import Result, Shard, checksum
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.encoder import CHANGED
 from kmeans_spark.spark import cluster
@@ -54,7 +53,7 @@ class SparkEngine:
         self._use_scratch = not once and cluster.may_write_plain_rows(self.spark)
 
     @cached_property
-    def room(self) -> int:
+    def fetch_limit(self) -> int:
         return cluster.room_for_rows(self.spark)
 
     def encode(self, encoding: Callable[[Any], Block]) -> None:

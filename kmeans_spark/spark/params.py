@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pyspark.ml.param import Param, Params, TypeConverters
 
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.stopping import MAX_ITER
 from kmeans_spark.model.settings import Settings
 
 Class = TypeVar("Class", bound=type)
@@ -76,7 +77,7 @@ _names = TypeConverters.toListString
     distanceCol=(_text, UNSET, "a column of distances to the center, to add"),
     weightCol=(_text, UNSET, "a column of row weights"),
     k=(_int, 2, "the number of clusters"),
-    maxIter=(_int, 300, "the most center updates"),
+    maxIter=(_int, MAX_ITER, "the most center updates"),
     tol=(_float, 0.0, "also stop when no center moves further than this"),
     seed=(_int, 0, "the same rows and seed give the same model"),
     initMode=(_text, "k-means||", "k-means|| or auto (search for the best), k-means++ or random"),

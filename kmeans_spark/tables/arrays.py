@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from kmeans_spark.core.block import Array, is_sparse
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.objectives.objective import Objective
+from kmeans_spark.core.objectives import Objective
 from kmeans_spark.features.reader import checked_weights
 from kmeans_spark.features.table import NARROW, WEIGHT, ArrayTable, ArrowTable, frame_as_table
 from kmeans_spark.model.model import Model
@@ -27,7 +27,7 @@ def as_table(
     names = list(X.columns) if hasattr(X, "iloc") and X.ndim == 2 else []
     if model is not None and set(model.encoder.names) <= set(names):
         frame = X[list(model.encoder.names)]
-    elif kind.takes_categories or (fitting and names and all(isinstance(n, str) for n in names)):
+    elif kind.accepts.categories or (fitting and names and all(isinstance(n, str) for n in names)):
         frame = np.array(X, object) if isinstance(X, list) else X
         if not names:
             frame = check_array(frame, dtype=None, ensure_all_finite=False)
@@ -37,7 +37,7 @@ def as_table(
         matrix = validate_data(estimator, X, reset=fitting, ensure_all_finite=False, **forms)
         if is_sparse(matrix):
             matrix = _from_sparse(
-                matrix, kind.takes_sparse if model is None else model.takes_sparse
+                matrix, kind.accepts.sparse if model is None else model.takes_sparse
             )
         return ArrayTable(FEATURES, matrix, _weights(weights, matrix.shape[0]))
     table = frame_as_table(frame, model.encoder.names if model else None)

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.lloyd import Step
+from kmeans_spark.core.stopping import Step
 from kmeans_spark.tables.stores import Store
 
 FORMAT_VERSION = 1
@@ -60,7 +60,7 @@ class Checkpoint:
                 "Delete it, or give --checkpoint another folder."
             )
         centers = np.array(table["centers"].to_numpy()).reshape(state["k"], -1)
-        return [Step(*step) for step in state["history"]], centers
+        return [Step._make([*step[:3], step[4]]) for step in state["history"]], centers
 
     def recall(self, run: int) -> tuple[Sequence[Step], Centers] | None:
         return self._saved.get(run)
@@ -73,7 +73,7 @@ class Checkpoint:
             "format_version": FORMAT_VERSION,
             "fingerprint": self._fingerprint,
             "k": len(centers),
-            "history": history,
+            "history": [(*step[:3], 0, step.centers_hash) for step in history],  # 0 is unused
         }
         sink = pa.BufferOutputStream()
         table = pa.table({"centers": centers.ravel()}, metadata={"checkpoint": json.dumps(state)})

@@ -1,4 +1,4 @@
-"""Iterating on the rows near a border gives the very steps of passes over all rows."""
+"""Iterating on an active set gives the very steps of passes over all rows."""
 
 import itertools
 import threading
@@ -11,22 +11,22 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Block
-from kmeans_spark.core.distance import Metric
+from kmeans_spark.core.distance import Distance
 from kmeans_spark.core.engine import fetch
-from kmeans_spark.core.objectives.objective import Cosine, Means, Prototypes
-from kmeans_spark.core.pruning import active_set as border
+from kmeans_spark.core.objectives import Cosine, Means, Prototypes
+from kmeans_spark.core.problem import Problem
+from kmeans_spark.core.pruning import active_set
 from tests.core.test_lloyd import problem_of, traced
 from tests.fits import blobs
 
 
-def with_room(block, objective, cuts, start, share, max_iter=300):
+def with_fetch_limit(block, objective, cuts, start, fraction, max_iter=300):
     """The run, its steps, and the passes that it took. Every pass seems to take a second."""
     problem = problem_of(block, objective, cuts)
-    problem.engine.room = int(share * block.nbytes)
+    problem.engine.fetch_limit = int(fraction * block.nbytes)
     with (
-        mock.patch.object(border, "perf_counter", itertools.count().__next__),
+        mock.patch.object(active_set, "perf_counter", itertools.count().__next__),
         mock.patch.object(problem.engine, "run", wraps=problem.engine.run) as passes,
     ):
         return *traced(problem, start, max_iter), passes.call_count
@@ -37,27 +37,28 @@ def with_room(block, objective, cuts, start, share, max_iter=300):
     width=st.sampled_from([1, 2, 3, 40]),
     k=st.sampled_from([1, 2, 7, 40]),
     form=st.sampled_from(["plain", "grid", "sorted", "weighted", "cosine", "sparse", "mixed"]),
-    share=st.sampled_from([0.001, 0.1, 0.9]),
+    fraction=st.sampled_from([0.001, 0.1, 0.9]),
     max_iter=st.sampled_from([9, 300]),
     cuts=st.lists(st.integers(0, 2000), max_size=3),
 )
-def test_every_step_is_that_of_a_full_pass(seed, width, k, form, share, max_iter, cuts):
-    rows, objective = blobs(2000, width + (form == "cosine"), 5, seed, spread=1), Means(Metric())
+def test_every_step_is_that_of_a_full_pass(seed, width, k, form, fraction, max_iter, cuts):
+    rows, objective = blobs(2000, width + (form == "cosine"), 5, seed, spread=1), Means(Distance())
     weights = np.random.default_rng(seed).integers(3, size=2000) / 2 if form == "weighted" else None
     if form == "cosine":
-        rows, objective = rows / np.linalg.norm(rows, axis=1, keepdims=True), Cosine(Metric())
+        rows, objective = rows / np.linalg.norm(rows, axis=1, keepdims=True), Cosine(Distance())
     rows = (rows * 3).round() if form == "grid" else rows
     start, codes = rows[:k], None
     if form == "mixed":
         codes = np.random.default_rng(seed).integers(3, size=(2000, 1))
-        objective = Prototypes(Metric(True, 0.5, np.array([0, 3]), np.full(3, np.nan)))
+        objective = Prototypes(Distance(True, 0.5, np.array([0, 3]), np.full(3, np.nan)))
         start = np.hstack([start, codes[:k]])
     rows = rows[np.argsort(rows[:, 0])] if form == "sorted" else rows
     block = Block.of(scipy.sparse.csr_array(rows) if form == "sparse" else rows, codes, weights)
-    right, right_steps, _ = with_room(block, objective, cuts, start, 0, max_iter)
-    run, steps, _ = with_room(block, objective, cuts, start, share, max_iter)
-    assert (run.ending, run.tied, len(steps)) == (right.ending, right.tied, len(right_steps))
-    np.testing.assert_allclose(run.totals, right.totals, rtol=1e-12)
+    right, right_steps, _ = with_fetch_limit(block, objective, cuts, start, 0, max_iter)
+    run, steps, _ = with_fetch_limit(block, objective, cuts, start, fraction, max_iter)
+    assert (run.ending, len(steps)) == (right.ending, len(right_steps))
+    for ours, theirs in zip(run.totals, right.totals, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
     for (centers, step), (right_centers, right_step) in zip(steps, right_steps, strict=True):
         np.testing.assert_array_equal(centers, right_centers)
         assert step.cost == pytest.approx(right_step.cost, rel=1e-9)
@@ -65,9 +66,9 @@ def test_every_step_is_that_of_a_full_pass(seed, width, k, form, share, max_iter
 
 
 def test_a_table_stays_on_the_executors_where_its_centers_would_overwork_the_driver():
-    engine = mock.Mock(room=128 << 20)
-    problem = Problem(engine, Means(Metric()), rows=1_000_000, nbytes=16_000_000, width=2)
-    assert problem.driver_share(100) > 1 > problem.driver_share(20_000)
+    engine = mock.Mock(fetch_limit=128 << 20)
+    problem = Problem(engine, Means(Distance()), rows=1_000_000, nbytes=16_000_000, width=2)
+    assert problem.driver_fraction(100) > 1 > problem.driver_fraction(20_000)
 
 
 def test_fits_that_run_side_by_side_fetch_in_turn():
@@ -80,6 +81,6 @@ def test_fits_that_run_side_by_side_fetch_in_turn():
 
 def test_a_slow_run_needs_far_fewer_passes_than_iterations():
     rows = blobs(50_000, 2, 12, spread=3)
-    run, _, passes = with_room(Block.of(rows), Means(Metric()), [20_000], rows[:8], 0.3)
+    run, _, passes = with_fetch_limit(Block.of(rows), Means(Distance()), [20_000], rows[:8], 0.3)
     assert len(run.history) > 30
     assert passes < len(run.history) / 2

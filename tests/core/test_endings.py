@@ -9,11 +9,11 @@ import pytest
 import sklearn.cluster
 
 from kmeans_spark import sklearn as estimators
-from kmeans_spark.core import lloyd as loop
+from kmeans_spark.core import stopping
 from kmeans_spark.core.block import Block
-from kmeans_spark.core.distance import Metric
+from kmeans_spark.core.distance import Distance
 from kmeans_spark.core.engine import LocalShard
-from kmeans_spark.core.objectives.objective import Means, Medians
+from kmeans_spark.core.objectives import Means, Medians
 from tests.core.test_lloyd import problem_of, traced
 from tests.fits import columns, fit_locally
 from tests.reference import Reference
@@ -35,7 +35,7 @@ def textbook(rows):
 @pytest.mark.parametrize("fault", ["none", "tasks run twice", "labels are lost"])
 def test_opposite_moves_in_two_blocks_do_not_end_a_run(algorithm, fault, monkeypatch):
     rows = mirrored(300)
-    objective = Means(Metric()) if algorithm == "kmeans" else Medians(Metric(False))
+    objective = Means(Distance()) if algorithm == "kmeans" else Medians(Distance(False))
     problem = problem_of(Block.of(rows), objective, [300])
     run_once = problem.engine.run
 
@@ -60,8 +60,8 @@ def test_opposite_moves_in_two_blocks_do_not_end_a_run(algorithm, fault, monkeyp
 
 def test_centers_that_share_a_hash_are_no_cycle(monkeypatch):
     rows = mirrored(300)
-    monkeypatch.setattr(loop, "hash_of", lambda centers: 1)
-    run, _ = traced(problem_of(Block.of(rows), Means(Metric())), START)
+    monkeypatch.setattr(stopping, "hash_of", lambda centers: 1)
+    run, _ = traced(problem_of(Block.of(rows), Means(Distance())), START)
     assert (run.ending, len(run.history)) == ("no label changed", textbook(rows).n_iter_)
 
 

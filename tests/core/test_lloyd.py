@@ -6,28 +6,24 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn.cluster
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from kmeans_spark.core import assignment as passes
-from kmeans_spark.core.assignment import Problem
+from kmeans_spark.core import assignment
 from kmeans_spark.core.block import Block
-from kmeans_spark.core.distance import Metric
+from kmeans_spark.core.distance import Distance
 from kmeans_spark.core.engine import LocalEngine, LocalShard
-from kmeans_spark.core.kernels.nearest import Screen
-from kmeans_spark.core.lloyd import Limits, iterate
-from kmeans_spark.core.objectives.objective import Cosine, Means, Medians, Modes, Prototypes
-from kmeans_spark.core.pruning.state import tracked
+from kmeans_spark.core.kernels.nearest import CenterIndex
+from kmeans_spark.core.kernels.simd import PACK
+from kmeans_spark.core.lloyd import lloyd
+from kmeans_spark.core.objectives import Means, Medians, Modes, Objective
+from kmeans_spark.core.problem import Problem
+from kmeans_spark.core.pruning.state import assigned
+from kmeans_spark.core.stopping import History, Limits
 from tests.fits import blobs
 from tests.reference import Ambiguous, Reference
 
-KINDS = {
-    "kmeans": Means,
-    "cosine": Cosine,
-    "kmedians": Medians,
-    "kmodes": Modes,
-    "kprototypes": Prototypes,
-}
+ALGORITHMS = ["kmeans", "cosine", "kmedians", "kmodes", "kprototypes"]
 LEVELS = 4  # categories per column
 
 
@@ -47,26 +43,29 @@ def problem_of(block, objective, cuts=()):
 def traced(problem, centers, max_iter=300):
     """A run as on a large table, where the steps' costs are derived from the sums."""
     seen = []
-    with mock.patch.object(passes, "FEW_BYTES", 0):
-        run = iterate(
-            problem, centers, Limits(max_iter), lambda steps, at: seen.append((at, steps[-1]))
-        )
+    with mock.patch.object(assignment, "FEW_BYTES", 0):
+        history = History(lambda steps, at: seen.append((at, steps[-1])))
+        run = lloyd(problem, centers, Limits(max_iter), history)
     return run, seen
 
 
-@pytest.mark.parametrize("algorithm", KINDS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@example(
+    seed=1, count=150, width=2, k=50, groups=4, on_grid=False, weighted=True, single=False, cuts=[9]
+)
 @given(
     seed=st.integers(0, 2**32),
-    count=st.integers(1, 150),
+    count=st.integers(1, 150) | st.integers(100, 150),
     width=st.integers(1, 9),
-    k=st.integers(1, 40),
+    k=st.integers(1, 16) | st.integers(17, 70),
+    groups=st.integers(1, 5),  # of bounds; a table this small would get only one by itself
     on_grid=st.booleans(),  # which makes ties and duplicates
     weighted=st.booleans(),
     single=st.booleans(),
     cuts=st.lists(st.integers(0, 150), max_size=4),
 )
 def test_each_iteration_matches_the_reference(
-    algorithm, seed, count, width, k, on_grid, weighted, single, cuts
+    algorithm, seed, count, width, k, groups, on_grid, weighted, single, cuts
 ):
     rng = np.random.default_rng(seed)
     numbers = blobs(count, width, 4, seed, spread=2)
@@ -75,7 +74,7 @@ def test_each_iteration_matches_the_reference(
         numbers /= np.linalg.norm(numbers, axis=1, keepdims=True)
     else:
         numbers = (numbers.round() if on_grid else numbers).astype("f4" if single else "f8")
-    categorical = width if KINDS[algorithm].takes_categories else 0
+    categorical = width if Objective.registry[algorithm].accepts.categories else 0
     numbers = numbers[:, :0] if algorithm == "kmodes" else numbers
     codes = rng.integers(LEVELS, size=(count, categorical)) + LEVELS * np.arange(categorical)
     weights = rng.integers(4, size=count) / 2 if weighted else np.ones(count)
@@ -88,15 +87,18 @@ def test_each_iteration_matches_the_reference(
     except Ambiguous:
         assume(False)
     offsets, scores = LEVELS * np.arange(categorical + 1), np.full(LEVELS * categorical, np.nan)
-    objective = KINDS[algorithm](Metric(KINDS[algorithm].squared, 0.75, offsets, scores))
-    run, seen = traced(problem_of(block, objective, [min(cut, count) for cut in cuts]), start)
+    objective = Objective.registry[algorithm].of(0.75, offsets, scores)
+    with mock.patch.object(assignment, "group_count", lambda k, *_: min(groups, -(-k // PACK))):
+        run, seen = traced(problem_of(block, objective, [min(cut, count) for cut in cuts]), start)
     assert run.ending == "no label changed"
     assert len(seen) == len(expected)
     for (centers, step), (right_centers, labels, cost) in zip(seen, expected, strict=True):
         np.testing.assert_allclose(
             centers, right_centers, rtol=0, atol=1e-14 * (algorithm == "cosine")
         )
-        np.testing.assert_array_equal(Screen.of(objective.metric, centers).labels(block), labels)
+        np.testing.assert_array_equal(
+            CenterIndex.of(objective.distance, centers).labels(block), labels
+        )
         assert step.cost == pytest.approx(cost, rel=1e-7, abs=1e-9)
     assert run.cost == pytest.approx(expected[-1][2], rel=1e-12, abs=1e-20)
 
@@ -112,7 +114,7 @@ def test_scored_categories_match_the_reference_until_they_cycle(seed):
     except Ambiguous:
         assume(False)
     run, seen = traced(
-        problem_of(block, Modes(Metric(True, 1.0, LEVELS * np.arange(4), scores))), rows[:3]
+        problem_of(block, Modes(Distance(True, 1.0, LEVELS * np.arange(4), scores))), rows[:3]
     )
     assert run.ending == ("cycle" if len(expected) == 50 else "no label changed")
     for (centers, step), (right, _, cost) in zip(seen, expected, strict=False):
@@ -124,7 +126,7 @@ def test_scored_categories_match_the_reference_until_they_cycle(seed):
 def test_skipping_rows_and_groups_keeps_the_path_of_scikit_learn(count, width, k):
     rows = blobs(count, width, k + 9, spread=8 / width**0.5)
     theirs = sklearn.cluster.KMeans(k, init=rows[:k], tol=0).fit(rows)
-    run, _ = traced(problem_of(Block.of(rows), Means(Metric()), [700]), rows[:k])
+    run, _ = traced(problem_of(Block.of(rows), Means(Distance()), [700]), rows[:k])
     np.testing.assert_allclose(run.centers, theirs.cluster_centers_, atol=1e-9)
     assert len(run.history) == theirs.n_iter_ > 5
 
@@ -136,15 +138,15 @@ def test_skipping_rows_and_groups_keeps_the_path_of_scikit_learn(count, width, k
     far=st.sampled_from([1, 1e8, 1e38]),
     squared=st.booleans(),
 )
-def test_the_screen_is_exact_at_any_magnitude(seed, power, offset, far, squared):
+def test_the_float32_search_is_exact_at_any_magnitude(seed, power, offset, far, squared):
     rows = blobs(200, 3, 5, seed, spread=2) + offset
     rows[::40] *= far
     rows *= 10.0**power
-    objective = Means(Metric()) if squared else Medians(Metric(False))
+    objective = Means(Distance()) if squared else Medians(Distance(False))
     reference = Reference("kmeans" if squared else "kmedians")
     run, _ = traced(problem_of(Block.of(rows), objective), rows[:35])
     table = reference.costs(rows, run.centers)
-    np.testing.assert_array_equal(run.totals[0], np.bincount(table.argmin(axis=1)))
+    np.testing.assert_array_equal(run.totals.sizes, np.bincount(table.argmin(axis=1)))
     assert run.cost == pytest.approx(table.min(axis=1).sum(), rel=1e-12, abs=0)
 
 
@@ -158,7 +160,7 @@ def test_sparse_rows_give_what_their_dense_form_gives(seed, offset, unit):
     rows[:, 3] += offset
     rows *= unit
     runs = [
-        traced(problem_of(Block.of(form), Means(Metric()), [100]), rows[:6])[0]
+        traced(problem_of(Block.of(form), Means(Distance()), [100]), rows[:6])[0]
         for form in (rows, scipy.sparse.csr_array(rows))
     ]
     np.testing.assert_array_equal(runs[0].centers, runs[1].centers)
@@ -168,19 +170,19 @@ def test_sparse_rows_give_what_their_dense_form_gives(seed, offset, unit):
 @given(seed=st.integers(0, 2**32), order=st.lists(st.integers(0, 11), min_size=2, max_size=12))
 def test_a_block_may_miss_repeat_or_go_back_in_its_passes(seed, order):
     rows = blobs(400, 2, 5, seed, spread=1)
-    screens, shard = [Screen.of(Metric(), rows[:6])], LocalShard(Block.of(rows))
+    indexes, shard = [CenterIndex.of(Distance(), rows[:6])], LocalShard(Block.of(rows))
     for jump in np.random.default_rng(seed).normal(size=(11, 6, 2)):
-        screens.append(screens[-1].then(screens[-1].centers + jump / 5))
-    for screen in (screens[at] for at in order):
-        right = Reference("kmeans").costs(rows, screen.centers).argmin(axis=1)
-        with tracked(shard, "run", screen) as (bounds, statistic):
+        indexes.append(indexes[-1].moved_to(indexes[-1].centers + jump / 5))
+    for index in (indexes[at] for at in order):
+        right = Reference("kmeans").costs(rows, index.centers).argmin(axis=1)
+        with assigned(shard, "run", index) as (bounds, statistic):
             np.testing.assert_array_equal(bounds.labels, right)
-            np.testing.assert_array_equal(statistic.tally.members, np.bincount(right, minlength=6))
+            np.testing.assert_array_equal(statistic.sums.counts, np.bincount(right, minlength=6))
 
 
 def test_a_run_out_of_iterations_says_so_and_describes_its_last_centers():
     rows = blobs(500, 2, 3, spread=1)
-    run, _ = traced(problem_of(Block.of(rows), Means(Metric())), rows[:8], max_iter=2)
+    run, _ = traced(problem_of(Block.of(rows), Means(Distance())), rows[:8], max_iter=2)
     assert (run.ending, run.converged, len(run.history)) == ("max_iter", False, 2)
     centers, _, cost = Reference("kmeans").iterations(rows, np.ones(500), rows[:8], 3)[-1]
     np.testing.assert_array_equal(run.centers, centers)
@@ -189,8 +191,8 @@ def test_a_run_out_of_iterations_says_so_and_describes_its_last_centers():
 
 def test_tol_stops_at_the_first_small_move():
     rows = blobs(2000, 2, 3, spread=1)
-    problem = problem_of(Block.of(rows), Means(Metric()))
+    problem = problem_of(Block.of(rows), Means(Distance()))
     path = [centers for centers, _ in traced(problem, rows[:8])[1]]
     moves = np.linalg.norm(np.diff(path, axis=0), axis=2).max(axis=1)
-    run = iterate(problem, rows[:8], Limits(tol=0.05))
+    run = lloyd(problem, rows[:8], Limits(tol=0.05))
     assert (run.ending, len(run.history)) == ("tol", np.argmax(moves <= 0.05) + 1)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -23,9 +25,9 @@ def test_medians_are_exact_and_the_driver_gets_little(column, count):
 
     def rescan(function, nbytes):
         result = merged(function(block, np.zeros(len(block), np.int32)) for block in blocks)
-        received.append(next(iter(vars(result).values())).nbytes)
+        received.append(len(pickle.dumps(result)))
         return result
 
     windows = Windows.around(np.zeros((1, 1)), 0.0, count)
-    assert quantiles(windows, rescan(windows.sketch, 0), rescan)[0, 0] == np.median(values)
+    assert quantiles(rescan(windows.sketch, 0), rescan)[0, 0] == np.median(values)
     assert max(received) <= 160_000  # against 3.2 MB of values

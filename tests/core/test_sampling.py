@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Block
-from kmeans_spark.core.distance import Metric
+from kmeans_spark.core.distance import Distance
 from kmeans_spark.core.engine import LocalEngine
 from kmeans_spark.core.init.sampling import draw_sample
 from kmeans_spark.core.init.seeding import by_weight
-from kmeans_spark.core.objectives.objective import Means
+from kmeans_spark.core.objectives import Means
+from kmeans_spark.core.problem import Problem
 from tests.fits import blobs
 
 
 def sample_of(rows, parts=1, seed=0, weights=None):
     block = Block.of(rows, weights=weights)
-    problem = Problem(LocalEngine(block.split(parts)), Means(Metric()), len(rows), block.nbytes)
+    problem = Problem(LocalEngine(block.split(parts)), Means(Distance()), len(rows), block.nbytes)
     return draw_sample(problem, 2000, seed, 4).block
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.lloyd import Step
+from kmeans_spark.core.stopping import Step
 from kmeans_spark.tables import checkpoints
 from kmeans_spark.tables.checkpoints import Checkpoint
 from kmeans_spark.tables.stores import LocalStore
@@ -103,7 +103,7 @@ def opened(folder):
 
 def test_a_checkpoint_of_format_1_still_opens():
     history, centers = opened(VERSION_1).recall(0)
-    assert history == [Step(9.5, 80, 0.25, 2**64 - 1, 7), Step(4.25, 3, 0.125, 11, 2**63)]
+    assert history == [Step(9.5, 80, 0.25, 7), Step(4.25, 3, 0.125, 2**63)]
     assert centers.tolist() == [[0.1, -2.0, 3.0], [1e300, 5.0, 6.0]]
 
 

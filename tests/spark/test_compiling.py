@@ -6,8 +6,11 @@ import subprocess
 import sys
 import zipfile
 
+import numba
 import pytest
 
+from kmeans_spark.core.kernels.compiling import inlined, reordered
+from kmeans_spark.core.kernels.sums import two_sum
 from tests.spark.processes import ROOT, environment
 
 PROGRAM = """
@@ -47,7 +50,7 @@ def test_a_change_to_what_a_kernel_inlines_from_another_file_is_noticed(package,
     run(package, HOME=tmp_path)
     with zipfile.ZipFile(package) as archive:
         archive.extractall(tmp_path / "source")
-    with (tmp_path / "source/kmeans_spark/core/lanes.py").open("a") as file:
+    with (tmp_path / "source/kmeans_spark/core/kernels/simd.py").open("a") as file:
         file.write("import numba, numpy\nbits_of = numba.njit(lambda value: numpy.uint64(1))\n")
     shutil.make_archive(package.with_suffix(""), "zip", tmp_path / "source")
     assert run(package, HOME=tmp_path)[1] is False
@@ -88,5 +91,15 @@ def test_processes_that_save_two_types_of_a_kernel_at_once_leave_both_usable(tmp
 
 def test_all_kernels_lie_in_the_layers_that_stamp_the_cache():
     package = ROOT / "kmeans_spark"
-    layers = {f.parent.name for f in package.rglob("*.py") if b"@kernel" in f.read_bytes()}
+    layers = {
+        f.relative_to(package).parts[0]
+        for f in package.rglob("*.py")
+        if b"@kernel" in f.read_bytes()
+    }
     assert layers == {"core", "features"}
+
+
+def test_an_exact_sum_stays_exact_inside_a_reordered_one():
+    exact = inlined(two_sum.py_func)  # a fresh copy, which is first compiled for the caller below
+    lost = reordered(lambda a, b: exact(a, b)[1])
+    assert numba.njit(lambda a, b: lost(a, b))(1.0, 1e-30) == 1e-30

@@ -18,7 +18,7 @@ from py4j.protocol import Py4JNetworkError
 from pyspark.sql import functions as F
 
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.core.pruning import active_set as border
+from kmeans_spark.core.pruning import active_set
 from kmeans_spark.features.table import ArrowTable
 from kmeans_spark.spark import cluster, engine, launchers, shipping
 from kmeans_spark.spark.frames import FrameTable
@@ -94,12 +94,12 @@ def test_a_table_that_the_driver_has_room_for_is_fetched_once(spark, tidy):
 
 
 @pytest.mark.spark35
-def test_a_larger_table_is_finished_on_the_rows_near_a_border(spark, tidy, monkeypatch):
-    monkeypatch.setattr(border, "perf_counter", itertools.count().__next__)
+def test_a_larger_table_is_finished_on_an_active_set(spark, tidy, monkeypatch):
+    monkeypatch.setattr(active_set, "perf_counter", itertools.count().__next__)
     purposes, iterations = purposes_of_fit(
         spark, "400k", SETTINGS.model_copy(update={"max_iter": 300})
     )
-    assert "fetch the rows near a border" in purposes and len(purposes) < iterations
+    assert "fetch the active set" in purposes and len(purposes) < iterations
 
 
 @pytest.mark.parametrize(("memory", "room"), [("512m", 32), ("1g", 64), ("8G", 120)])

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import heapq
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 
 import numpy as np
 
-from kmeans_spark.core.assignment import Problem
 from kmeans_spark.core.block import Block, Centers
 from kmeans_spark.core.init.breathing import SETTLED
-from kmeans_spark.core.init.sampling import in_process
 from kmeans_spark.core.init.seeding import plus_plus
-from kmeans_spark.core.kernels.nearest import Screen
-from kmeans_spark.core.lloyd import Limits, Run, iterate
+from kmeans_spark.core.kernels.nearest import CenterIndex
+from kmeans_spark.core.lloyd import lloyd
+from kmeans_spark.core.problem import Problem
+from kmeans_spark.core.stopping import Limits, Run, best_of
 
 MOST_TRIES = 6  # starts per split; two clusters have few local optima
 
@@ -43,41 +44,37 @@ def bisect(
 ) -> Node:
     """Split until there are k leaves, or none of weight `smallest` or more can be split."""
     queue: list[tuple[float, int, Node, Block, Run]] = []
-    made = 0
+    serial = count()  # breaks ties in the queue
 
     def offer(node: Node, rows: Block) -> None:
-        nonlocal made
-        made += 1
         halves = _best_split(whole, rows, rng) if node.weight >= smallest else None
         if halves:
-            heapq.heappush(queue, (halves.cost - node.cost, made, node, rows, halves))
+            heapq.heappush(queue, (halves.cost - node.cost, next(serial), node, rows, halves))
 
-    [root] = _nodes(
-        iterate(in_process(whole, block, 1), block.take(slice(1)).as_centers(), Limits(1))
-    )
+    any_row = block.take(slice(1)).as_centers()
+    [root] = _nodes(lloyd(whole.on_driver(block, 1), any_row, Limits(max_iter=1)))
     offer(root, block)
     for split in range(1, k):
         if not queue:
             break
         _, _, node, rows, halves = heapq.heappop(queue)
         node.split, node.children = split, _nodes(halves)
-        labels = Screen.of(whole.objective.metric, halves.centers).labels(rows)
+        labels = CenterIndex.of(whole.objective.distance, halves.centers).labels(rows)
         for side, child in enumerate(node.children if split < k - 1 else []):
             offer(child, rows.take(np.flatnonzero(labels == side)))
     return root
 
 
 def _nodes(run: Run) -> list[Node]:
-    _, weights, costs = run.totals.tolist()
+    weights, costs = run.totals.weights.tolist(), run.totals.costs.tolist()
     return [Node(center[None], weights[at], costs[at]) for at, center in enumerate(run.centers)]
 
 
 def _best_split(whole: Problem, block: Block, rng: np.random.Generator) -> Run | None:
-    problem, best = in_process(whole, block, 2), None
-    for _ in range(min(whole.objective.patience + 1, MOST_TRIES)):
-        start = plus_plus(block, whole.objective, 2, rng)
-        if len(start) < 2:
-            return None
-        run = iterate(problem, start, SETTLED)
-        best = run if best is None or run.beats(best) else best
-    return best if best and len(best.centers) == 2 else None
+    problem, tries = whole.on_driver(block, 2), min(whole.objective.patience + 1, MOST_TRIES)
+    seeded = (plus_plus(block, whole.objective, 2, rng) for _ in range(tries))
+    starts = list(takewhile(lambda centers: len(centers) == 2, seeded))
+    if len(starts) < tries:  # the rows are all alike
+        return None
+    best = best_of(lloyd(problem, start, SETTLED) for start in starts)
+    return best if len(best.centers) == 2 else None

@@ -1,123 +1,83 @@
-"""Objectives: all that differs between the algorithms. A new algorithm is a class here."""
+"""What an objective decides. The defaults are squared differences, means and modes."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers
-from kmeans_spark.core.distance import Metric
-from kmeans_spark.core.objectives.quantiles import Rescan, Sketch, Windows, quantiles
-from kmeans_spark.core.statistics import Tally
+from kmeans_spark.core.distance import Distance
+from kmeans_spark.core.statistics import Rescan, Sketcher, Statistic
+
+Cost = TypeVar("Cost", float, Array)
 
 
-@dataclass(frozen=True)
-class Statistic:
-    """What one pass learns about the rows, merged over blocks."""
+class Accepts(NamedTuple):
+    """The kinds of column that an objective can cluster."""
 
-    tally: Tally
-    changed: int
-    consecutive: bool  # every block counted its changes from the pass just before
-    tied: int  # rows equally near two centers
-    totals: Array | None = None  # (3, k): rows, weight and cost, when the pass measured them
-    sketch: Sketch | None = None
+    numbers: bool = True
+    categories: bool = False
+    sparse: bool = False
 
-    def merge(self, other: Statistic) -> Statistic:
-        return Statistic(
-            self.tally.merge(other.tally),
-            self.changed + other.changed,
-            self.consecutive and other.consecutive,
-            self.tied + other.tied,
-            None if self.totals is None else self.totals + other.totals,
-            self.sketch and other.sketch and self.sketch.merge(other.sketch),
-        )
+    @property
+    def mixed(self) -> bool:
+        return self.numbers and self.categories
 
 
-@dataclass(frozen=True)
 class Objective:
-    """The common ground: the mean of the numbers and the mode of the categories."""
+    registry: ClassVar[dict[str, type["Objective"]]] = {}
 
-    metric: Metric
-
-    squared: ClassVar[bool] = (
-        True  # then the tally alone gives the new centers, and a change of cost
-    )
-    takes_numbers: ClassVar[bool] = True
-    takes_categories: ClassVar[bool] = False
-    takes_sparse: ClassVar[bool] = False
-    unit_rows: ClassVar[bool] = False  # rows are brought to unit length first
-    variance_based: ClassVar[bool] = False  # the Calinski-Harabasz score applies
-    cost_unit: ClassVar[float] = 1.0  # reported cost per unit of the metric's cost
+    accepts: ClassVar[Accepts] = Accepts()
+    typical_name: ClassVar[str] = "mean"  # what a center holds in a numeric column
+    unit_rows: ClassVar[bool] = False  # the encoder brings rows to unit length first
+    minimizes_variance: ClassVar[bool] = False  # Calinski-Harabasz and Hartigan's step apply
     negligible: ClassVar[float] = 0.0  # a row at no more than this cost is on its center
-    patience: ClassVar[int] = 2  # how hard the search tries; some objectives have more local optima
+    patience: ClassVar[int] = 2  # how long breathing tries; higher where local optima abound
 
-    def windows(self, centers: Centers, previous: Centers | None, rows: int) -> Windows | None:
-        """What to sketch while assigning rows, if sums are not enough for the update."""
+    def __init_subclass__(cls, name: str) -> None:
+        Objective.registry[name] = cls
+
+    def __init__(self, distance: Distance) -> None:
+        self.distance = distance
+
+    @staticmethod
+    def named(algorithm: str, distance: str = "euclidean") -> type["Objective"]:
+        """By the two settings. A `distance` left at its default means the algorithm's own."""
+        return Objective.registry[algorithm if distance == "euclidean" else distance]
+
+    @classmethod
+    def of(cls, gamma: float, offsets: Array, levels: Array) -> Self:
+        """The objective with its distance, for these categorical columns."""
+        return cls(Distance(True, gamma, offsets, levels))
+
+    @classmethod
+    def column_factors(cls, names: Sequence[str]) -> Array | None:
+        """What to multiply each numeric column by, after scaling, if some should count more."""
         return None
 
-    def update(self, statistic: Statistic, windows: Windows | None, rescan: Rescan) -> Centers:
-        tally, offsets = statistic.tally, self.metric.offsets
-        width = tally.sums.shape[2] - 1 - int(offsets[-1])
-        if not self.metric.categorical:
-            return tally.means(width)
-        return np.concatenate([tally.means(width), tally.modes(width, offsets)], axis=1)
+    @classmethod
+    def typical_values(cls, mean: Callable[[], Array], quantile: Callable[[float], Array]) -> Array:
+        """What stands in for a missing number in each column. Either argument may take a pass."""
+        return mean()
 
-    def distances(self, costs: Array) -> Array:
-        """The distance that users see, from the metric's cost."""
-        return costs * self.cost_unit
+    def sketcher(self, centers: Centers, previous: Centers | None, rows: int) -> Sketcher | None:
+        """What else the assignment step must gather, if the update needs more than sums."""
+        return None
 
+    def update(self, statistic: Statistic, rescan: Rescan) -> Centers:
+        """The best center for each cluster's rows."""
+        sums, offsets = statistic.sums, self.distance.offsets
+        if not self.distance.categorical:
+            return sums.means(offsets)
+        return np.concatenate([sums.means(offsets), sums.modes(offsets)], axis=1)
 
-class Means(Objective):
-    takes_sparse = variance_based = True
+    def reported_cost(self, cost: Cost) -> Cost:
+        """What users see of a cost that `distance` gave."""
+        return cost
 
-    def distances(self, costs: Array) -> Array:
-        return np.sqrt(costs)
+    def reported_distance(self, costs: Array) -> Array:
+        """What users see as the distance of rows that have these costs."""
+        return self.reported_cost(costs)
 
-
-class Cosine(Objective):
-    """Between unit vectors, 1 - cosine is half the squared distance."""
-
-    takes_sparse = unit_rows = True
-    cost_unit = 0.5
-    negligible = 1e-13  # float32 unit rows are up to 1e-7 off unit length
-
-    def update(self, statistic: Statistic, windows: Windows | None, rescan: Rescan) -> Centers:
-        means = super().update(statistic, windows, rescan)
-        means[~means.any(axis=1), 0] = 1  # rows that cancel out cost the same in every direction
-        return means / np.linalg.norm(means, axis=1, keepdims=True)
-
-
-class Modes(Objective):
-    takes_numbers, takes_categories = False, True
-    patience = 8
-
-
-class Prototypes(Objective):
-    takes_categories = True
-    patience = 10
-
-
-class Medians(Objective):
-    squared = False
-    patience = 6
-
-    def windows(self, centers: Centers, previous: Centers | None, rows: int) -> Windows:
-        # A median seldom moves much further than it, or its cluster's others, just did.
-        moves = np.zeros_like(centers) if previous is None else np.abs(centers - previous)
-        return Windows.around(centers, 2 * (moves + moves.mean(axis=1, keepdims=True)), rows)
-
-    def update(self, statistic: Statistic, windows: Windows | None, rescan: Rescan) -> Centers:
-        assert windows is not None and statistic.sketch is not None
-        return quantiles(windows, statistic.sketch, rescan)
-
-
-# By algorithm and distance, as the settings name them.
-OBJECTIVES: dict[tuple[str, str], type[Objective]] = {
-    ("kmeans", "euclidean"): Means,
-    ("kmeans", "cosine"): Cosine,
-    ("kmedians", "euclidean"): Medians,
-    ("kmodes", "euclidean"): Modes,
-    ("kprototypes", "euclidean"): Prototypes,
-}
+    def center_moves(self, before: Centers, after: Centers) -> Array:
+        return self.reported_distance(self.distance.moves(before, after))

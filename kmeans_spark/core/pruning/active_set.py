@@ -1,4 +1,4 @@
-"""Iterating on the driver, with only the rows that lie near a border between clusters.
+"""Iterating on the driver with an active set: the rows that may soon change cluster.
 
 A row's margin is how much further its second center is than its first. It keeps its label until two
 centers together have moved that far. So while the centers stay within some margin of where they
@@ -8,130 +8,120 @@ were, the rows inside that margin and the sums of all others give exactly what a
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
-from kmeans_spark.core.block import Block, Centers
-from kmeans_spark.core.engine import Engine, LocalEngine, Shard, fetch, thread_count
-from kmeans_spark.core.kernels.nearest import Screen
-from kmeans_spark.core.objectives.objective import Statistic
-from kmeans_spark.core.pruning.bounds import LESS
-from kmeans_spark.core.pruning.state import tracked
-from kmeans_spark.core.statistics import Tally
+from kmeans_spark.core.block import Block
+from kmeans_spark.core.engine import LocalEngine, Shard, fetch, thread_count
+from kmeans_spark.core.kernels.nearest import CenterIndex
+from kmeans_spark.core.problem import Problem
+from kmeans_spark.core.pruning.bounds import ROUND_DOWN
+from kmeans_spark.core.pruning.state import assigned
+from kmeans_spark.core.statistics import PartialSums, Statistic
 
-HORIZON = 60  # iterations at the present pace; a wider margin is seldom used up
-CROSSING = 4  # at most one in this many of the rows within a move's length changes label
-
-
-@dataclass(frozen=True)
-class Border:
-    blocks: tuple[Block, ...]
-    margin: float  # every row that is left out has at least this one
-    widest: float  # the margin that there would have been room for
-
-    def merge(self, other: Border) -> Border:
-        return Border(
-            self.blocks + other.blocks,
-            min(self.margin, other.margin),
-            min(self.widest, other.widest),
-        )
+MOST_BYTES = 32 << 20  # a set is fetched many times in a run, and a larger one lasts little longer
+HORIZON = 60  # ask for a margin of this many times the last move; a wider one is seldom used up
+ROWS_PER_CHANGE = 4  # to last an iteration, a set needs about this many rows per changed label
 
 
-class Shortcut:
-    """Stands in for a run's passes when that saves time. It never changes their result."""
+class ActiveSet:
+    """Stands in for a run's full passes when that saves time. It never changes their result."""
 
-    def __init__(self, engine: Engine, run: str, rows: int, share: float) -> None:
-        """The driver has room for this `share` of the rows."""
-        self._engine, self._run, self._rows, self._share = engine, run, rows, min(share, 0.5)
+    def __init__(self, problem: Problem, run_id: str, k: int) -> None:
+        self._problem, self._run_id = problem, run_id
+        self._fraction = min(problem.driver_fraction(k), MOST_BYTES / problem.nbytes, 0.5)
+        self._last: tuple[CenterIndex, Statistic] | None = None
         self._held: _Held | None = None
-        self._widest: float | None = None
+        self._widest: float | None = None  # as in `_Active`, at the last fetch
         self._fetch_seconds = self._pass_seconds = 0.0
 
     def statistic(
-        self,
-        screen: Screen,
-        last: tuple[Screen, Statistic] | None,
-        full_pass: Callable[[], Statistic],
+        self, index: CenterIndex, full_pass: Callable[[], Statistic], needs_all_rows: bool
     ) -> Statistic:
-        """At the screen's centers, given the `last` assignment."""
-        if last and not self._covers(screen):
-            margin = self._worthwhile_margin(_drift(last[0], screen.centers), last[1].changed)
-            # Even an empty fetch brings the blocks' labels up to date, for counting the changes.
-            if margin or self._held:
-                self._fetch(*last, margin)
-        if self._held and self._covers(screen):
-            return self._held.statistic(screen)
-        self._held, began = None, perf_counter()
-        statistic = full_pass()
-        self._pass_seconds = perf_counter() - began
-        self._fetch_seconds = self._fetch_seconds or self._pass_seconds  # both skip no row
+        if needs_all_rows:
+            self._held = None
+        elif self._last and not (self._held and self._held.covers(index)):
+            self._refetch(*self._last, index)
+        if self._held and self._held.covers(index):
+            statistic = self._held.statistic(index)
+        else:
+            self._held, began = None, perf_counter()
+            statistic = full_pass()
+            self._pass_seconds = perf_counter() - began
+            # Until one is timed, a fetch is taken to cost as much as the first, unpruned pass.
+            self._fetch_seconds = self._fetch_seconds or self._pass_seconds
+        self._last = index, statistic
         return statistic
 
-    def _covers(self, screen: Screen) -> bool:
-        held = self._held
-        return held is not None and _drift(held.anchor, screen.centers) < held.margin
-
-    def _worthwhile_margin(self, pace: float, changed: int) -> float:
-        """0 unless a border should last for more passes than fetching it costs."""
-        needed = 1 + self._fetch_seconds / self._pass_seconds
+    def _refetch(self, last: CenterIndex, statistic: Statistic, index: CenterIndex) -> None:
+        """Fetch a set at the last centers, if it should save more passes than it costs."""
+        move, passes = _margin_lost(last, index), 1 + self._fetch_seconds / self._pass_seconds
         if self._widest is None:
-            pays = needed * CROSSING * changed < self._share * self._rows
+            rows = passes * ROWS_PER_CHANGE * statistic.changed
+            pays = rows < self._fraction * self._problem.rows
         else:
-            pays = needed * pace < self._widest
-        return HORIZON * pace if pays else 0.0
+            pays = passes * move < self._widest
+        margin = HORIZON * move if pays else 0.0
+        # After passes on the driver the blocks' labels are stale. Even an empty fetch renews them.
+        if margin or self._held:
+            self._held, began = None, perf_counter()
+            task = partial(_active_rows, self._run_id, last, margin, self._fraction)
+            active = fetch(self._problem.engine, task, "fetch the active set")
+            self._held, self._widest = _Held(active, last, statistic.sums), active.widest
+            self._fetch_seconds = perf_counter() - began
 
-    def _fetch(self, screen: Screen, whole: Statistic, margin: float) -> None:
-        self._held, began = None, perf_counter()
-        task = partial(_border, self._run, screen, margin, self._share)
-        border = fetch(self._engine, task, "fetch the rows near a border")
-        self._held, self._widest = _Held(border, screen, whole), border.widest
-        self._fetch_seconds = perf_counter() - began
+
+class _Active(NamedTuple):
+    blocks: list[Block]
+    margin: float  # every row that is left out has at least this one
+    widest: float  # the margin at which the rows would have filled their allowance
+
+    def merge(self, other: _Active) -> _Active:
+        margin, widest = min(self.margin, other.margin), min(self.widest, other.widest)
+        return _Active(self.blocks + other.blocks, margin, widest)
+
+
+def _active_rows(
+    run_id: str, index: CenterIndex, margin: float, fraction: float, shard: Shard
+) -> _Active:
+    """The block's rows within `margin`; within less, if they would exceed `fraction` of it."""
+    with assigned(shard, run_id, index, tighten=True) as (bounds, _):
+        margins = bounds.margins()
+    allowed, scale = int(fraction * len(margins)), index.packing.scale
+    widest = np.partition(margins, allowed)[allowed] if len(margins) else np.float32(np.inf)
+    limit = min(widest, np.float32(min(margin * scale, 1e30)))
+    rows = shard.block.take(np.flatnonzero(margins < limit))
+    return _Active([rows], float(limit * ROUND_DOWN) / scale, float(widest) / scale)
 
 
 class _Held:
-    """A border's rows, and the statistic of all the others."""
+    """The active rows on the driver, and the fixed sums of all the others."""
 
-    def __init__(self, border: Border, anchor: Screen, whole: Statistic) -> None:
-        self.anchor, self.margin = anchor, border.margin
-        block, threads = Block.join(border.blocks), thread_count()
-        cuts = np.arange(threads + 1) * len(block) // threads
-        self._engine = LocalEngine(block.take(rows) for rows in map(slice, cuts, cuts[1:]))
-        own = self._assign(anchor)
-        self._others = replace(
-            whole,
-            tally=whole.tally.merge(Tally(-own.tally.sums, -own.tally.members)),
-            changed=0,
-            consecutive=True,
-            tied=0,
-            totals=None,
-        )
+    def __init__(self, active: _Active, index: CenterIndex, sums: PartialSums) -> None:
+        self._fetched_at, self._margin = index, active.margin
+        block = Block.join(active.blocks)
+        self._engine = LocalEngine(block.split(thread_count()) if len(block) else [block])
+        own = self._assign(index).sums
+        self._others = Statistic(sums.merge(PartialSums(-own.pairs, -own.counts)), 0, True, 0)
 
-    def statistic(self, screen: Screen) -> Statistic:
-        return self._others.merge(self._assign(screen))
+    def covers(self, index: CenterIndex) -> bool:
+        return _margin_lost(self._fetched_at, index) < self._margin
 
-    def _assign(self, screen: Screen) -> Statistic:
-        def summarize(shard: Shard) -> Statistic:
-            with tracked(shard, "border", screen) as (_, statistic):
+    def statistic(self, index: CenterIndex) -> Statistic:
+        return self._others.merge(self._assign(index))
+
+    def _assign(self, index: CenterIndex) -> Statistic:
+        def task(shard: Shard) -> Statistic:
+            with assigned(shard, "active", index) as (_, statistic):
                 return statistic
 
-        return self._engine.run(summarize, "assign the rows near a border")
+        return self._engine.run(task, "assign the active set")
 
 
-def _drift(before: Screen, after: Centers) -> float:
-    """The most that any row's margin can have shrunk."""
-    metric = before.metric
-    return float(np.sort(metric.length(metric.moves(before.centers, after)))[-2:].sum())
-
-
-def _border(run: str, screen: Screen, margin: float, share: float, shard: Shard) -> Border:
-    """The rows within `margin`, or within less where those are over the `share` of this block."""
-    with tracked(shard, run, screen, renew=True) as (bounds, _):
-        margins = bounds.margins()
-    allowed, scale = int(share * len(margins)), screen.layout.scale
-    widest = np.partition(margins, allowed)[allowed] if len(margins) else np.float32(np.inf)
-    limit = min(widest, np.float32(min(margin * scale, 1e30)))
-    rows = np.flatnonzero(margins < limit)
-    return Border((shard.block.take(rows),), float(limit * LESS) / scale, float(widest) / scale)
+def _margin_lost(before: CenterIndex, after: CenterIndex) -> float:
+    """The most that any row's margin can have shrunk: the two longest moves of a center."""
+    distance = before.distance
+    return float(np.sort(distance.metric(distance.moves(before.centers, after.centers)))[-2:].sum())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers
-from kmeans_spark.core.distance import Metric
+from kmeans_spark.core.distance import Distance
 
 
 def by_size(centers: Centers, sizes: Array) -> Array:
@@ -15,17 +15,16 @@ def by_size(centers: Centers, sizes: Array) -> Array:
     return order
 
 
-def matching(metric: Metric, centers: Centers, sizes: Array, earlier: Centers) -> Array:
+def matching(distance: Distance, centers: Centers, ranked: Array, earlier: Centers) -> Array:
     """Each cluster takes the number of the earlier center that optimal assignment pairs it with.
 
-    Those without a partner, or whose partner's number is k or more, take the free numbers by size.
+    Those without a partner, or whose partner's number is k or more, take the free ones as `ranked`.
     """
     from scipy.optimize import linear_sum_assignment
 
     k = len(centers)
-    clusters, numbers = linear_sum_assignment(metric.table(metric.as_block(centers), earlier))
+    clusters, numbers = linear_sum_assignment(distance.matrix(distance.as_block(centers), earlier))
     order = np.full(k, -1)
     order[numbers[numbers < k]] = clusters[numbers < k]
-    ranked = by_size(centers, sizes)
     order[order < 0] = ranked[~np.isin(ranked, order)]
     return order

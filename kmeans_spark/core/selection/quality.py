@@ -1,21 +1,30 @@
 """Scores of a clustering: how separated the clusters are, and how well they match known labels."""
 
-from __future__ import annotations
+from dataclasses import dataclass
 
 import numpy as np
 
 from kmeans_spark.core.block import Array, Centers
 from kmeans_spark.core.init.sampling import Sample
-from kmeans_spark.core.kernels.nearest import Screen
-from kmeans_spark.core.objectives.objective import Objective
+from kmeans_spark.core.kernels.nearest import CenterIndex
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.statistics import Totals
 
-SILHOUETTE_STEPS = 1e8  # pair x column steps to spend: about a twentieth of a second
+SILHOUETTE_WORK = 1e8  # pairs of rows x columns: about a twentieth of a second
 FEWEST_ROWS, MOST_ROWS = 1000, 2000  # the standard error is then 0.01 or less
-EMPTY_SHARE = 1e-4  # stands in for a share of zero in the stability index, whose log needs one
+EMPTY_FRACTION = 1e-4  # an empty cluster counts as this in the stability index, which takes logs
+
+
+@dataclass(frozen=True)
+class Scores:
+    k: int
+    cost: float  # as reported
+    silhouette: float | None
+    calinski_harabasz: float | None
 
 
 def silhouette_rows(row_bytes: float) -> int:
-    return int(np.clip((SILHOUETTE_STEPS / max(row_bytes / 8, 1)) ** 0.5, FEWEST_ROWS, MOST_ROWS))
+    return int(np.clip((SILHOUETTE_WORK / max(row_bytes / 8, 1)) ** 0.5, FEWEST_ROWS, MOST_ROWS))
 
 
 class Silhouette:
@@ -23,11 +32,11 @@ class Silhouette:
 
     def __init__(self, objective: Objective, sample: Sample) -> None:
         self.objective, self.sample = objective, sample
-        self.distances = objective.distances(objective.metric.pairs(sample.block))
+        self.distances = objective.reported_distance(objective.distance.pairwise(sample.block))
 
     def of(self, centers: Centers) -> float | None:
         weights = self.sample.block.weights
-        labels = Screen.of(self.objective.metric, centers).labels(self.sample.block)
+        labels = CenterIndex.of(self.objective.distance, centers).labels(self.sample.block)
         present, labels = np.unique(labels, return_inverse=True)
         if len(present) < 2:
             return None
@@ -44,18 +53,17 @@ class Silhouette:
         return float(np.average(np.where(alone, 0, scores), weights=weights))
 
 
-def calinski_harabasz(centers: Centers, totals: Array) -> float | None:
-    """The spread between the centers over the spread within clusters, per degree of freedom."""
-    sizes, weights, costs = totals
-    k, rows = len(centers), sizes.sum()
-    if k < 2 or rows <= k or not costs.sum():
+def calinski_harabasz(centers: Centers, totals: Totals) -> float | None:
+    """The variance between the clusters over that within them, per degree of freedom."""
+    k, rows, weights = len(centers), totals.sizes.sum(), totals.weights
+    if k < 2 or rows <= k or not totals.cost:
         return None
     offsets = centers - np.average(centers, axis=0, weights=weights)
-    return float(weights @ (offsets**2).sum(axis=1) / (k - 1) / (costs.sum() / (rows - k)))
+    return float(weights @ (offsets**2).sum(axis=1) / (k - 1) / (totals.cost / (rows - k)))
 
 
 def purity(clusters: Array, labels: Array, counts: Array) -> float:
-    """The share of rows that have their cluster's commonest label, from a cross-table's cells."""
+    """The fraction of rows with their cluster's commonest label, from a cross-table's cells."""
     commonest = np.zeros(clusters.max() + 1)
     np.maximum.at(commonest, clusters, counts)
     return float(commonest.sum() / counts.sum())
@@ -67,11 +75,11 @@ def adjusted_rand_index(clusters: Array, labels: Array, counts: Array) -> float:
 
     by_cluster, by_label = pairs(np.bincount(clusters, counts)), pairs(np.bincount(labels, counts))
     expected = by_cluster * by_label / max(pairs(counts.sum(keepdims=True)), 1)
-    room = (by_cluster + by_label) / 2 - expected
-    return (pairs(counts) - expected) / room if room else 1.0
+    possible = (by_cluster + by_label) / 2 - expected
+    return (pairs(counts) - expected) / possible if possible else 1.0
 
 
 def stability_index(before: Array, after: Array) -> float:
     """The population stability index of two sets of cluster sizes."""
-    a, b = (np.maximum(sizes / sizes.sum(), EMPTY_SHARE) for sizes in (before, after))
+    a, b = (np.maximum(sizes / sizes.sum(), EMPTY_FRACTION) for sizes in (before, after))
     return float(((b - a) * np.log(b / a)).sum())
