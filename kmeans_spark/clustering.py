@@ -18,15 +18,15 @@ from kmeans_spark.core.errors import InputError, in_terms_of, near_miss, options
 from kmeans_spark.features.reader import Column
 from kmeans_spark.features.roles import require
 from kmeans_spark.features.table import array_as_table
+from kmeans_spark.io.persistence.pyspark_ml import ModelReader, ModelWriter
 from kmeans_spark.model import model as plain
-from kmeans_spark.model.comparing import assess
+from kmeans_spark.model.evaluation import assess
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import Summary, fit_summary
 from kmeans_spark.model.training import train
-from kmeans_spark.report.showing import Showable
+from kmeans_spark.report.methods import Showable
 from kmeans_spark.spark import params
 from kmeans_spark.spark.frames import FrameTable, by_rows, column, kind_of, predictions
-from kmeans_spark.tables.ml_persistence import ModelReader, ModelWriter
 
 
 @dataclass(frozen=True)

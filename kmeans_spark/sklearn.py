@@ -27,16 +27,16 @@ from kmeans_spark.core.fit import SEEDINGS
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.stopping import MAX_ITER, best_of
 from kmeans_spark.features.table import WEIGHT, ArrayTable, ArrowTable
+from kmeans_spark.io.persistence.models import load_model, save_model
+from kmeans_spark.io.sources.arrays import FEATURES, as_table
+from kmeans_spark.io.stores import locate
 from kmeans_spark.model import storage
 from kmeans_spark.model.model import Assigned, Model
 from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import fit_warnings
 from kmeans_spark.model.training import Trained, train
-from kmeans_spark.report.showing import Showable
-from kmeans_spark.tables.arrays import FEATURES, as_table
-from kmeans_spark.tables.models import load_model, save_model
-from kmeans_spark.tables.stores import locate
+from kmeans_spark.report.methods import Showable
 
 __all__ = ["BisectingKMeans", "KMeans", "KMedians", "KModes", "KPrototypes"]
 

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from kmeans_spark.cli.main import main
-from kmeans_spark.spark.cluster import ROOM_SETTING
+from kmeans_spark.spark.resources import ROOM_SETTING
 from tests.fits import fit_with
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"

@@ -19,19 +19,19 @@ from kmeans_spark.core.stopping import Step
 from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.reader import picked_rows
 from kmeans_spark.features.roles import require
+from kmeans_spark.io.commit import staged
+from kmeans_spark.io.persistence.checkpoints import Checkpoint
+from kmeans_spark.io.persistence.models import write_files
+from kmeans_spark.io.sinks.assignments import assign_locally, write_on_spark
+from kmeans_spark.io.sinks.centers import centers_csv, read_centers
+from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.portrait import portray
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.storage import model_files
 from kmeans_spark.model.summary import Summary, fit_summary, lists_centers
 from kmeans_spark.model.training import Progress, Trained, train
+from kmeans_spark.report.statistics import portray
 from kmeans_spark.report.view import Report
-from kmeans_spark.tables.assignments import assign_locally, write_on_spark
-from kmeans_spark.tables.centers import centers_csv, read_centers
-from kmeans_spark.tables.checkpoints import Checkpoint
-from kmeans_spark.tables.folders import staged
-from kmeans_spark.tables.models import write_files
-from kmeans_spark.tables.stores import without_secrets
 
 METHODS = ("auto", *SEEDINGS)
 

@@ -11,18 +11,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from kmeans_spark import __version__
+from kmeans_spark.cli.backends import Places
 from kmeans_spark.cli.options import JobOptions
 from kmeans_spark.cli.out_folder import PROGRAM, check_apart, check_replaceable, check_writable
-from kmeans_spark.cli.places import Places
 from kmeans_spark.cli.spark_errors import spark_errors_explained
 from kmeans_spark.cli.terminal import Terminal
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.roles import require
+from kmeans_spark.io.commit import recover
+from kmeans_spark.io.sinks.assignments import Assignments
+from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.summary import Summary
-from kmeans_spark.tables.assignments import Assignments
-from kmeans_spark.tables.folders import recover
-from kmeans_spark.tables.stores import without_secrets
 
 
 class Job:

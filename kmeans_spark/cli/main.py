@@ -22,9 +22,9 @@ from kmeans_spark.cli.options import (
 )
 from kmeans_spark.cli.spark_errors import SparkFailed, spark_errors_explained
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.io.options import ReadOptions
+from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.settings import Checked
-from kmeans_spark.tables.options import ReadOptions
-from kmeans_spark.tables.stores import without_secrets
 
 BAD_INPUT, FAILED = 2, 1
 _PANELS: dict[str, type[Checked]] = {

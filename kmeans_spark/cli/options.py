@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field
 
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.io.options import ReadOptions
 from kmeans_spark.model.settings import Checked, Names, Numbers, Settings
-from kmeans_spark.tables.options import ReadOptions
 
 Options = TypeVar("Options", bound=Checked)
 

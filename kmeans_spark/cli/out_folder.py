@@ -10,9 +10,9 @@ from pathlib import Path
 
 from kmeans_spark.cli.options import JobOptions
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.tables.folders import SUCCESS, foreign_file, was_interrupted
-from kmeans_spark.tables.models import MODEL_FOLDERS
-from kmeans_spark.tables.stores import LocalStore, Store
+from kmeans_spark.io.commit import SUCCESS, foreign_file, was_interrupted
+from kmeans_spark.io.persistence.models import MODEL_FOLDERS
+from kmeans_spark.io.stores import LocalStore, Store
 
 PROGRAM = "kmeans-spark"
 OUR_FILES = {

@@ -8,20 +8,20 @@ from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import PredictOptions
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.encoder import Spelling
-from kmeans_spark.features.learning import check_skipped
+from kmeans_spark.features.fitting import check_skipped
 from kmeans_spark.features.roles import require
-from kmeans_spark.model.comparing import Assessment
-from kmeans_spark.model.model import Model
-from kmeans_spark.model.settings import Settings
-from kmeans_spark.model.summary import predict_summary
-from kmeans_spark.tables.assignments import (
+from kmeans_spark.io.commit import SUCCESS, beside, staged
+from kmeans_spark.io.sinks.assignments import (
     Assignments,
     assess_on_spark,
     assign_locally,
     write_on_spark,
 )
-from kmeans_spark.tables.folders import SUCCESS, beside, staged
-from kmeans_spark.tables.stores import without_secrets
+from kmeans_spark.io.stores import without_secrets
+from kmeans_spark.model.evaluation import Assessment
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.settings import Settings
+from kmeans_spark.model.summary import predict_summary
 
 DRIFT = 3
 EMPTY = "The input has no rows, which usually means late data. Pass --allow-empty to accept that."

@@ -9,7 +9,7 @@ import shlex
 from typing import Any
 
 from kmeans_spark.cli.options import FitOptions
-from kmeans_spark.tables.stores import without_secrets
+from kmeans_spark.io.stores import without_secrets
 
 NOT_REPEATED = ("input", "overwrite", "quiet", "checkpoint")  # none of these changes the result
 

@@ -13,7 +13,7 @@ from typing import Any
 from kmeans_spark.cli.heap import heap_mb
 from kmeans_spark.cli.spark_errors import SparkFailed
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.tables.sizes import memory_limit
+from kmeans_spark.io.sources.sizes import memory_limit
 
 _OWN_SESSION = {
     "spark.ui.showConsoleProgress": "false",

@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.report.words import counted
-from kmeans_spark.tables.stores import without_secrets
 
 MOST_LISTED = 30  # clusters or columns on the screen; summary.json has them all
 LOG_SECONDS = 2.0  # between log lines about iterations, after the first few

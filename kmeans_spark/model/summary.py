@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from kmeans_spark.core.selection.quality import adjusted_rand_index, purity, stability_index
-from kmeans_spark.features.learning import in_order
-from kmeans_spark.model.comparing import Assessment, count_labels, count_switched
+from kmeans_spark.features.fitting import in_order
+from kmeans_spark.model.evaluation import Assessment, count_labels, count_switched
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.training import Trained
 

@@ -19,7 +19,7 @@ from kmeans_spark.core.stopping import Limits
 from kmeans_spark.features.categories import distinct
 from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.features.encoder import Encoder, Spelling
-from kmeans_spark.features.learning import Learner, categories
+from kmeans_spark.features.fitting import Learner, categories
 from kmeans_spark.features.roles import Roles, require
 from kmeans_spark.features.survey import Survey, survey
 from kmeans_spark.features.table import Table

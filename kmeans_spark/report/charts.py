@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans_spark.model.portrait import MOST_SHOWN
 from kmeans_spark.model.summary import Summary
+from kmeans_spark.report.statistics import MOST_SHOWN
 from kmeans_spark.report.words import number
 
 LEFT, RIGHT, TOP, BOTTOM = 72, 326, 12, 140  # of a curve, within the template's 340 x 180

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, dense
 from kmeans_spark.features.reader import spans
-from kmeans_spark.model.picks import Rows
+from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.traits import NumberTrait
 from kmeans_spark.report.words import percent, quoted

@@ -13,11 +13,11 @@ import jinja2
 import numpy as np
 
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.picks import Rows
-from kmeans_spark.model.portrait import largest
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.report import charts, words
+from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.profile import Profile
+from kmeans_spark.report.statistics import largest
 from kmeans_spark.report.traits import Fact, Trait, number_names
 
 # These bounds keep the page readable, and under 3 MB with a hundred clusters and the longest names.

@@ -10,7 +10,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.portrait import Portrait
+from kmeans_spark.report.statistics import Portrait
 from kmeans_spark.report.traits import Trait, traits_of
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from kmeans_spark.core.block import Array, Block, dense, stack
 from kmeans_spark.features.reader import RawBlock
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.picks import Rows
+from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.traits import number_names
 from kmeans_spark.report.words import percent, short
 

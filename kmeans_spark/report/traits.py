@@ -16,9 +16,9 @@ from kmeans_spark.core.top_rows import ranked
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.moments import Moments
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.picks import Rows
-from kmeans_spark.model.portrait import Portrait
-from kmeans_spark.model.shares import Shares
+from kmeans_spark.report.category_counts import Shares
+from kmeans_spark.report.examples import Rows
+from kmeans_spark.report.statistics import Portrait
 from kmeans_spark.report.words import number, percent, short
 
 VERY = 2.0  # standard deviations from the mean at which "high" becomes "very high"

@@ -21,7 +21,7 @@ from kmeans_spark.core.block import Block
 from kmeans_spark.core.engine import Result, Shard, checksum
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.encoder import CHANGED
-from kmeans_spark.spark import cluster
+from kmeans_spark.spark import resources
 from kmeans_spark.spark.launchers import FrameLauncher, RddLauncher, map_partitions, results
 from kmeans_spark.spark.shipping import is_connect
 from kmeans_spark.spark.worker import Load, Outcome, Pass, Source, clean
@@ -50,11 +50,11 @@ class SparkEngine:
         self._seen: dict[str, int] = {}
         self._homes: set[str] = set()
         self._launcher: FrameLauncher | RddLauncher | None = None
-        self._use_scratch = not once and cluster.may_write_plain_rows(self.spark)
+        self._use_scratch = not once and resources.may_write_plain_rows(self.spark)
 
     @cached_property
     def fetch_limit(self) -> int:
-        return cluster.room_for_rows(self.spark)
+        return resources.room_for_rows(self.spark)
 
     def encode(self, encoding: Callable[[Any], Block]) -> None:
         self._encoding = encoding
@@ -95,14 +95,14 @@ class SparkEngine:
 
         The task is then run again too, since an input may give other rows each time it is read.
         """
-        tasks = cluster.task_count(self.spark)
+        tasks = resources.task_count(self.spark)
         self._load(self._frame.coalesce(tasks), tasks)
         outcome = self._pass(task, nbytes)
         large = outcome.largest > LARGE_BYTES
         small = outcome.tasks > FEW_TASKS and outcome.nbytes < SMALL_BYTES * outcome.tasks
         if self._once or not (large or small):
             return outcome
-        cores = cluster.cores(self.spark)
+        cores = resources.cores(self.spark)
         uneven = large and outcome.largest > UNEVEN * outcome.nbytes / cores
         if uneven and not self.source.in_order:
             tasks = min(cores, outcome.nbytes // SMALL_BYTES + 1)
@@ -178,7 +178,7 @@ class SparkEngine:
         """Remove the scratch files. Spark deals a job's tasks round the executors that are free."""
         visited: set[str] = set()
         for attempt in range(SWEEPS_AFTER_CANCEL if self._interrupted else SWEEPS):
-            if (executors := cluster.executors(self.spark)) == 0:
+            if (executors := resources.executors(self.spark)) == 0:
                 break
             tasks = (executors or max(len(self._homes), 1)) << min(attempt, SWEEPS)
             everywhere = self.spark.range(0, tasks, 1, tasks)

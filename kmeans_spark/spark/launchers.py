@@ -15,7 +15,7 @@ import pyarrow as pa
 from py4j.protocol import Py4JError
 from pyspark import StorageLevel
 
-from kmeans_spark.spark.cluster import driver_bytes
+from kmeans_spark.spark.resources import driver_bytes
 from kmeans_spark.spark.shipping import (
     Share,
     broadcasts,

@@ -20,7 +20,7 @@ import pyarrow as pa
 from kmeans_spark.core.block import Block, matrix_bytes
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.reader import RawBlock, Reader, gathered
-from kmeans_spark.spark import scratch
+from kmeans_spark.spark import block_cache
 
 Batches = Iterable[pa.RecordBatch]
 Decode = Callable[[Batches], Batches]  # from the DataFrame's batches to ones with the table's names
@@ -99,9 +99,9 @@ class Load:
     def __call__(self, partition: int, batches: Batches) -> Handle:
         blocks = 0
         try:
-            with scratch.new_folder(self.fit, partition) as folder:
+            with block_cache.new_folder(self.fit, partition) as folder:
                 for raw in self.source.blocks(batches):
-                    scratch.save(raw, folder / f"{blocks}.raw")
+                    block_cache.save(raw, folder / f"{blocks}.raw")
                     blocks += 1
         except (InputError, OSError) as error:
             return Handle(partition, error=error)
@@ -124,26 +124,26 @@ class Pass:
 
     def on_source(self, source: Source, _: int, batches: Batches) -> Outcome:
         return self._on_shards(
-            scratch.PassingShard(raw, self.encoding) for raw in source.blocks(batches)
+            block_cache.PassingShard(raw, self.encoding) for raw in source.blocks(batches)
         )
 
     def _on_handle(self, handle: Handle) -> Outcome:
         folder = Path(handle.folder)
         if handle.error or not handle.blocks:
             return Outcome(tasks=1, error=handle.error)
-        if not scratch.is_ours(folder):
+        if not block_cache.is_ours(folder):
             return Outcome(missing=(handle.partition,))
         try:
             outcome = self._on_shards(
-                scratch.StoredShard(folder / f"{n}.raw", self.encoding)
+                block_cache.StoredShard(folder / f"{n}.raw", self.encoding)
                 for n in range(handle.blocks)
             )
-        except scratch.Lost:
+        except block_cache.Lost:
             shutil.rmtree(folder, ignore_errors=True)  # make room for loading it again
             outcome = Outcome(missing=(handle.partition,))
         return replace(outcome, homes=frozenset([home()]))
 
-    def _on_shards(self, shards: Iterable[scratch.PassingShard]) -> Outcome:
+    def _on_shards(self, shards: Iterable[block_cache.PassingShard]) -> Outcome:
         outcome = Outcome()
         try:
             for shard in shards:
@@ -159,7 +159,7 @@ class Pass:
 
 
 def home() -> str:
-    return ",".join(map(str, scratch.roots()))
+    return ",".join(map(str, block_cache.roots()))
 
 
 def combine(_: int, outcomes: Iterable[Outcome]) -> Outcome:
@@ -172,7 +172,7 @@ def combine(_: int, outcomes: Iterable[Outcome]) -> Outcome:
 def clean(fit: str, _: int, rows: Iterable[Any]) -> str:
     for _row in rows:
         pass
-    scratch.remove(fit)
+    block_cache.remove(fit)
     return home()
 
 

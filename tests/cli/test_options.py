@@ -10,7 +10,7 @@ import pytest
 
 from kmeans_spark.cli.main import main
 from kmeans_spark.cli.options import FitOptions, PredictOptions
-from tests.tables.samples import NAMES, ROWS, as_text, changed, fit, saved
+from tests.io.samples import NAMES, ROWS, as_text, changed, fit, saved
 
 ROOT = Path(__file__).parents[2]
 

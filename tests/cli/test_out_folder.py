@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from kmeans_spark.cli.backends import Places
 from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import FitOptions
-from kmeans_spark.cli.places import Places
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.tables.stores import LocalStore
-from tests.tables.samples import INCOMES, as_text, fit, incomes, saved
+from kmeans_spark.io.stores import LocalStore
+from tests.io.samples import INCOMES, as_text, fit, incomes, saved
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_a_full_disk_leaves_the_earlier_output(cli, data, monkeypatch):
 STOPPED = """
 import os, sys
 from kmeans_spark.cli.main import main
-from kmeans_spark.tables.stores import LocalStore
+from kmeans_spark.io.stores import LocalStore
 
 signal, method, nth, *arguments = sys.argv[1:]
 original, calls = getattr(LocalStore, method), []

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import pytest
 
-from tests.tables.samples import NAMES, ROWS, as_arrow, as_text, changed, fit, saved
+from tests.io.samples import NAMES, ROWS, as_arrow, as_text, changed, fit, saved
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from pyspark.errors import PythonException
 from kmeans_spark.cli.heap import heap_mb
 from kmeans_spark.cli.spark_errors import SparkFailed, spark_errors_explained
 from kmeans_spark.core.errors import InputError, NoRows
+from tests.io.samples import as_text, saved
 from tests.spark.processes import ROOT, environment
-from tests.tables.samples import as_text, saved
 
 
 class Grandchild(NoRows):
@@ -52,7 +52,9 @@ def test_the_heap_follows_the_cores_within_the_memory(monkeypatch, master, memor
 # Prints the heap of the command's own JVM, and kills that JVM as the fit begins.
 KILLING = """
 import sys
-from kmeans_spark.cli import fit, main, spark_session
+from kmeans_spark.cli import fit
+from kmeans_spark.cli import main
+from kmeans_spark.cli import spark_session
 
 spark_session.memory_limit = lambda: 64 << 30
 train = fit.train

@@ -10,7 +10,7 @@ import pytest
 
 import kmeans_spark
 from kmeans_spark.sklearn import KMeans, KModes
-from tests.tables.samples import as_text, fit, incomes, saved
+from tests.io.samples import as_text, fit, incomes, saved
 
 
 def labels(run):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import kmeans_spark.sklearn as library
-from kmeans_spark.tables.stores import LocalStore
+from kmeans_spark.io.stores import LocalStore
 
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "models"
 SAVED = sorted(path.parent for path in FIXTURES.glob("*/*/data"))

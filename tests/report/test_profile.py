@@ -6,8 +6,8 @@ import pytest
 
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.table import ArrowTable
-from kmeans_spark.model.portrait import portray
 from kmeans_spark.report.profile import Profile
+from kmeans_spark.report.statistics import portray
 from kmeans_spark.report.view import Report
 from kmeans_spark.report.words import number, percent, short
 

@@ -16,7 +16,7 @@ import psutil
 import pyspark
 import pytest
 
-from kmeans_spark.spark.cluster import ROOM_SETTING
+from kmeans_spark.spark.resources import ROOM_SETTING
 from tests.spark.faults import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]

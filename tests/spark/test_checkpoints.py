@@ -11,9 +11,9 @@ import pytest
 
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.stopping import Step
-from kmeans_spark.tables import checkpoints
-from kmeans_spark.tables.checkpoints import Checkpoint
-from kmeans_spark.tables.stores import LocalStore
+from kmeans_spark.io.persistence import checkpoints
+from kmeans_spark.io.persistence.checkpoints import Checkpoint
+from kmeans_spark.io.stores import LocalStore
 
 VERSION_1 = Path(__file__).with_name("checkpoint-v1")
 FILE = "run-0-iteration-2.parquet"

@@ -11,7 +11,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.spark import cluster
+from kmeans_spark.spark import resources
 from kmeans_spark.spark.frames import FrameTable
 from tests.spark.fits import (
     FLAGS,
@@ -124,7 +124,7 @@ def test_large_results_are_merged_on_the_server(spark, folder):
         return collected
 
     with (
-        mock.patch.object(cluster, "DRIVER_BYTES", 100),
+        mock.patch.object(resources, "DRIVER_BYTES", 100),
         mock.patch.object(type(frame(spark)), "collect", counting),
     ):
         assert_undisturbed(fit(FrameTable(frame(spark))))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pyspark import StorageLevel
 
-from kmeans_spark.spark import cluster, shipping
+from kmeans_spark.spark import resources, shipping
 from tests.spark.fits import (
     Disturbed,
     assert_nothing_left,
@@ -52,7 +52,7 @@ def test_no_plain_rows_reach_the_disk(spark, folder):
         contents = on_disk_in_mid_fit(spark)
     assert sum(map(len, contents)) > table().nbytes and not hold_rows(contents)
     assert_nothing_left(spark, spark_folder())
-    with mock.patch.object(cluster, "may_write_plain_rows", return_value=True):
+    with mock.patch.object(resources, "may_write_plain_rows", return_value=True):
         assert hold_rows(on_disk_in_mid_fit(spark)), "this test cannot see plain rows"
 
 

@@ -20,7 +20,7 @@ from pyspark.sql import functions as F
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.pruning import active_set
 from kmeans_spark.features.table import ArrowTable
-from kmeans_spark.spark import cluster, engine, launchers, shipping
+from kmeans_spark.spark import engine, launchers, resources, shipping
 from kmeans_spark.spark.frames import FrameTable
 from tests.spark.faults import wait_for
 from tests.spark.fits import (
@@ -78,7 +78,7 @@ def test_a_lost_partition_alone_is_loaded_again(spark, tidy):
 
 
 def purposes_of_fit(spark, room, settings):
-    spark.conf.set(cluster.ROOM_SETTING, room)
+    spark.conf.set(resources.ROOM_SETTING, room)
     run = engine.SparkEngine.run
     with mock.patch.object(engine.SparkEngine, "run", autospec=True, side_effect=run) as runs:
         model = fit(FrameTable(frame(spark)), settings)
@@ -105,7 +105,7 @@ def test_a_larger_table_is_finished_on_an_active_set(spark, tidy, monkeypatch):
 @pytest.mark.parametrize(("memory", "room"), [("512m", 32), ("1g", 64), ("8G", 120)])
 def test_the_room_for_rows_suits_the_drivers_memory(memory, room):
     session = mock.Mock(conf={"spark.driver.memory": memory})
-    assert cluster.room_for_rows(session) == room << 20
+    assert resources.room_for_rows(session) == room << 20
 
 
 def test_a_room_that_is_no_size_is_refused(spark, tidy):
@@ -122,7 +122,7 @@ def test_large_results_are_merged_before_they_reach_the_driver(spark, tidy, monk
         return collected
 
     monkeypatch.setattr(type(spark.sparkContext.emptyRDD()), "collect", counting)
-    monkeypatch.setattr(cluster, "DRIVER_BYTES", 100)
+    monkeypatch.setattr(resources, "DRIVER_BYTES", 100)
     assert_undisturbed(fit(FrameTable(frame(spark))))
     assert set(counts) == {1}
 
@@ -132,7 +132,7 @@ def test_large_results_are_merged_before_they_reach_the_driver(spark, tidy, monk
     [(200, 0, []), (2000, 0, [125]), (2000, 8000, []), (64, 50 << 20, [4, 1]), (2, 1 << 30, [1])],
 )
 def test_the_tree_ends_where_the_results_fit_the_driver(tasks, nbytes, levels):
-    assert list(launchers.tree_levels(tasks, nbytes, cluster.DRIVER_BYTES)) == levels
+    assert list(launchers.tree_levels(tasks, nbytes, resources.DRIVER_BYTES)) == levels
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_the_driver_takes_at_most_half_of_sparks_limit(limit, room):
     class Session:
         conf = {"spark.driver.maxResultSize": limit}  # noqa: RUF012
 
-    assert cluster.driver_bytes(Session) == room
+    assert resources.driver_bytes(Session) == room
 
 
 @pytest.mark.spark35
@@ -162,14 +162,14 @@ def test_many_small_partitions_become_one_wave_of_tasks(spark, tidy):
 
 
 def test_tasks_for_executors_that_never_came_are_merged(spark, tidy, monkeypatch):
-    monkeypatch.setattr(cluster, "task_count", lambda _: 8)
+    monkeypatch.setattr(resources, "task_count", lambda _: 8)
     assert len(sizes_in_mid_fit(spark, frame(spark, 8))) == 2
 
 
 def test_a_partition_with_most_of_the_rows_is_shared_out(spark, tidy, monkeypatch):
     monkeypatch.setattr(engine, "LARGE_BYTES", 100_000)
     monkeypatch.setattr(engine, "SMALL_BYTES", 10_000)
-    monkeypatch.setattr(cluster, "cores", lambda _: 4)
+    monkeypatch.setattr(resources, "cores", lambda _: 4)
     skewed = frame(spark).repartition(4, F.when(F.col("x") < 125, F.col("x")))
     sizes = sizes_in_mid_fit(spark, skewed)
     assert len(sizes) == 4 and max(sizes) < 1.1 * min(sizes)

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from kmeans_spark.spark import scratch
+from kmeans_spark.spark import block_cache
 from tests.spark.faults import wait_for
 
 RECORD = np.dtype([("labels", "i4", (1000,))])
@@ -13,8 +13,8 @@ RECORD = np.dtype([("labels", "i4", (1000,))])
 
 @pytest.fixture
 def shard(tmp_path):
-    scratch.save(np.arange(1000.0), tmp_path / "0.raw")
-    return scratch.StoredShard(tmp_path / "0.raw", None)
+    block_cache.save(np.arange(1000.0), tmp_path / "0.raw")
+    return block_cache.StoredShard(tmp_path / "0.raw", None)
 
 
 def is_intact(shard, run):
@@ -24,14 +24,14 @@ def is_intact(shard, run):
 
 def test_saved_arrays_are_mapped_and_not_copied(shard):
     assert shard.raw.tolist() == list(range(1000))
-    assert not shard.raw.flags.writeable and shard.raw.ctypes.data % scratch.ALIGNMENT == 0
+    assert not shard.raw.flags.writeable and shard.raw.ctypes.data % block_cache.ALIGNMENT == 0
 
 
 @pytest.mark.parametrize("size", [0, 7, 16, 4000, 8000])
 def test_a_file_cut_anywhere_is_lost(shard, tmp_path, size):
     os.truncate(tmp_path / "0.raw", size)
-    with pytest.raises(scratch.Lost):
-        scratch.mapped(tmp_path / "0.raw")
+    with pytest.raises(block_cache.Lost):
+        block_cache.mapped(tmp_path / "0.raw")
 
 
 def test_memory_is_intact_only_for_the_run_that_left_it(shard):
@@ -46,10 +46,10 @@ def test_memory_that_is_cut_or_replaced_under_a_kept_mapping_starts_afresh(shard
 
 
 def test_a_kept_mapping_is_let_go_by_itself(shard, monkeypatch):
-    monkeypatch.setattr(scratch, "_kept", {})
-    monkeypatch.setattr(scratch, "KEPT_SECONDS", 0.01)
+    monkeypatch.setattr(block_cache, "_kept", {})
+    monkeypatch.setattr(block_cache, "KEPT_SECONDS", 0.01)
     is_intact(shard, "a")
-    wait_for(lambda: not scratch._kept, seconds=30)
+    wait_for(lambda: not block_cache._kept, seconds=30)
 
 
 def test_a_twin_task_does_without_the_memory_that_another_holds(shard):
@@ -63,7 +63,7 @@ def test_a_twin_task_does_without_the_memory_that_another_holds(shard):
 
 def test_a_failed_load_leaves_no_files(tmp_path, monkeypatch):
     monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
-    with pytest.raises(OSError, match="full"), scratch.new_folder("fit", 0) as folder:
-        scratch.save(np.zeros(3), folder / "0.raw")
+    with pytest.raises(OSError, match="full"), block_cache.new_folder("fit", 0) as folder:
+        block_cache.save(np.zeros(3), folder / "0.raw")
         raise OSError("full")
     assert not folder.exists()

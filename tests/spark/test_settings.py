@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from packaging.requirements import Requirement
 
-from kmeans_spark.spark import cluster
+from kmeans_spark.spark import resources
 from tests.spark.processes import ROOT, environment
 
 PRINTS_SETTINGS = """
@@ -48,7 +48,7 @@ def test_an_executors_heap_follows_its_cores(platform):
     lines = (ROOT / f"conf/spark-{platform}.conf").read_text().splitlines()
     settings = dict(line.split() for line in lines if line.startswith("spark."))
     needed = (1 + int(settings["spark.executor.cores"])) * 512 << 20
-    assert cluster._bytes(settings["spark.executor.memory"]) >= needed
+    assert resources._bytes(settings["spark.executor.memory"]) >= needed
 
 
 @pytest.mark.parametrize(("cpus", "tasks"), [("1", 12), ("2", 6), ("0.5", 24), ("0.1", 120)])
@@ -59,7 +59,7 @@ def test_a_task_may_take_a_part_of_a_core(cpus, tasks):
     context = SimpleNamespace(
         _jsc=SimpleNamespace(sc=lambda: scala), getConf=lambda: conf, defaultParallelism=4
     )
-    assert cluster.task_count(SimpleNamespace(sparkContext=context)) == tasks
+    assert resources.task_count(SimpleNamespace(sparkContext=context)) == tasks
 
 
 def applying(lines, **where):

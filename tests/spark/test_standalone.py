@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from kmeans_spark.spark import cluster
+from kmeans_spark.spark import resources
 from kmeans_spark.spark.frames import FrameTable
 from tests.spark import faults
 from tests.spark.faults import wait_for
@@ -200,7 +200,7 @@ def test_a_speculative_twin_rescues_a_hung_task(spark, folder):
 def test_executors_that_dynamic_allocation_removes_change_nothing(spark, folder):
     def idle(_):
         assert scratch(spark_folder())
-        wait_for(lambda: cluster.executors(spark) == 0 and not scratch(spark_folder()))
+        wait_for(lambda: resources.executors(spark) == 0 and not scratch(spark_folder()))
 
     assert_undisturbed(Disturbed(frame(spark), {2: idle}).fit())
     assert not scratch(spark_folder())

@@ -1,0 +1,80 @@
+"""Whether a table's first row names its columns, and the names that they get."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kmeans_spark.features.cells import Misread
+from kmeans_spark.io.csv.evidence import FEW_VALUES, Evidence, is_number
+
+Cells = list[tuple[str, Evidence]]  # cells of the first row, each with the column below it
+
+
+def is_header(first: list[str], below: list[Evidence], missing: frozenset[str], name: str) -> bool:
+    if not any(column.values for column in below):
+        return not any(map(is_number, first))
+    cells = list(zip(first, below, strict=True))
+    typed = [(cell, column) for cell, column in cells if column.kind in ("number", "list")]
+    numbers = [(cell, column) for cell, column in typed if is_number(cell)]
+    words = [
+        cell
+        for cell, _ in typed
+        if cell.lower() not in missing and not is_number(cell) and not cell.startswith("[")
+    ]
+    verdict: bool | None
+    if words:
+        verdict, cause = len(words) >= len(numbers) or None, f'"{words[0]}" among numbers'
+    elif numbers:
+        verdict = None if _like_names(numbers, indexed=not first[0]) else False
+        cause = "numbers that look like column names"
+    else:
+        verdict = False if any(cell[:1] == "[" for cell, _ in typed) else _over_text(cells)
+        again = next((cell for cell, column in cells if column.has_name), "")
+        cause = f'"{again}", which comes again in its column'
+    if verdict is None:
+        raise Misread(
+            f"The first row of {name} has {cause}, so it could be a header or data. "
+            "Pass --header or --no-header."
+        )
+    return verdict
+
+
+def _over_text(cells: Cells) -> bool | None:
+    """A value comes again in a column of few values, and a name seldom does. None if unclear."""
+    again = sum(column.has_name for _, column in cells)
+    others = [column for cell, column in cells if cell and not column.has_name]
+    new = sum(len(column.values) <= min(FEW_VALUES, column.present / 2) for column in others)
+    if not again or new > again:
+        return True
+    return False if again > max(len(others) + 2 * new, 1) else None
+
+
+def _like_names(numbers: Cells, indexed: bool) -> bool:
+    """Whether these count up like column numbers or years, as a row of data seldom would."""
+    if not all(cell.isdecimal() for cell, _ in numbers):
+        return False
+    values = [int(cell) for cell, _ in numbers]
+    years = all(1900 <= value <= 2100 for value in values) and values == sorted(set(values))
+    if not ((years and len(values) > 1) or values == list(range(len(values)))):
+        return False
+    if not years and (indexed or len(values) > 2):  # as pandas writes a frame without names
+        return True
+    alike = sum(
+        count
+        for _, column in numbers
+        for shape, count in column.numbers.items()
+        if shape.isdecimal() and (not years or len(shape) == 4)
+    )
+    return alike < 0.2 * sum(column.present for _, column in numbers)
+
+
+def names(given: Sequence[str], width: int) -> tuple[str, ...]:
+    """Unique, and c1, c2, ... where none is given."""
+    found: dict[str, None] = {}
+    for at, cell in enumerate([*given, *[""] * width][:width], 1):
+        unique, copy = cell or f"c{at}", 1
+        while unique in found:
+            copy += 1
+            unique = f"{cell or f'c{at}'}_{copy}"
+        found[unique] = None
+    return tuple(found)

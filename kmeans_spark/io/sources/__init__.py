@@ -1,0 +1,1 @@
+"""Inputs as tables, in this process and on Spark."""

@@ -1,0 +1,106 @@
+"""Opening an input on Spark, whatever its format."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import types as T
+
+from kmeans_spark.core.errors import InputError, NoRows
+from kmeans_spark.io.csv.evidence import evidence_in, merged
+from kmeans_spark.io.csv.spelling import typed_texts
+from kmeans_spark.io.options import ReadOptions
+from kmeans_spark.io.sources import json_lines
+from kmeans_spark.io.sources.listing import partition_columns
+from kmeans_spark.io.sources.spark_delimited import LinesTable
+from kmeans_spark.io.sources.spark_files import SparkFiles
+from kmeans_spark.io.sources.spark_json import json_frame
+from kmeans_spark.io.sources.spark_parquet import parquet_frame
+from kmeans_spark.io.sources.spark_tables import (
+    SparkTable,
+    first_lines,
+)
+
+# Spark's sources that read loose files. Any other, such as delta, finds its own rows.
+FILE_FORMATS = ("csv", "text", "json", "parquet", "orc", "avro", "libsvm", "xml", "binaryfile")
+_FILES_AS_TABLE = re.compile(rf"(?i)table:`?(?:{'|'.join(FILE_FORMATS)})`?\.`(.*)`")
+
+
+def _json_table(files: SparkFiles, options: ReadOptions) -> SparkTable:
+    if options.encoding != "utf-8":
+        raise InputError(
+            "Spark reads JSON Lines only as UTF-8. Convert the file, or use --engine local."
+        )
+    first = _first_records(files, options)
+    frame = json_frame(files, first.column_names)
+    table = SparkTable(frame)
+    texts = [f.name for f in frame.schema if isinstance(f.dataType, T.StringType)]
+    partitions = set(partition_columns(texts, files.listing.columns)) - set(first.column_names)
+    names = {name: "" for name in texts if name not in partitions}
+    task = partial(evidence_in, names, options.cells.missing)
+    evidence = merged(table.each_partition(list(names), task) if names else [])
+    table.text_fields, table.cells = typed_texts(evidence, options.cells)
+    return table
+
+
+def _first_records(files: SparkFiles, options: ReadOptions) -> pa.Table:
+    """From the first file that has any. Left to itself, Spark would begin with the largest."""
+    for glob in files.globs(files.listing.files):
+        with suppress(NoRows):
+            start = first_lines(files.spark.read.text(glob), options, b"\n")
+            return json_lines.read(start, options.encoding, f'"{files.path}"')
+    raise NoRows
+
+
+def _format(files: SparkFiles, options: ReadOptions) -> str:
+    if options.format:
+        return options.format
+    name = files.listing.files[0].rpartition("/")[2]
+    by_name = options.format_of(name)
+    return (
+        options.format_of(name, first_lines(files.text, options, b"\n", 1).read())
+        if by_name == "csv"
+        else by_name
+    )
+
+
+def open_on_spark(spark: Any, path: str, options: ReadOptions) -> SparkTable:
+    if path.startswith("table:"):
+        if loose := _FILES_AS_TABLE.fullmatch(path):  # Spark's syntax for querying a folder
+            SparkFiles(spark, loose[1]).refuse_logged()
+        return _filtered(_typed_table(spark.table(path.removeprefix("table:")), options), options)
+    if options.format and options.format not in FILE_FORMATS:
+        frame = spark.read.format(options.format).load(path)
+        return _filtered(_typed_table(frame, options), options)
+    files = SparkFiles(spark, path)
+    files.refuse_logged()
+    if not files.listing.files:
+        raise NoRows(f'There are no data files in "{path}".')
+    table: SparkTable
+    if (form := _format(files, options)) == "csv":
+        table = LinesTable(spark, path, options)
+    elif form == "json":
+        table = _filtered(_json_table(files, options), options)
+    else:
+        frame = parquet_frame(files) if form == "parquet" else files.load(form)
+        table = _filtered(_typed_table(frame, options), options)
+    table.not_features = partition_columns(table.names, files.listing.columns)
+    if form == "libsvm":  # its label is no feature
+        table.not_features += ("label",)
+    return table
+
+
+def _typed_table(frame: Any, options: ReadOptions) -> SparkTable:
+    table = SparkTable(frame)
+    table.cells = options.cells
+    return table
+
+
+def _filtered(table: SparkTable, options: ReadOptions) -> SparkTable:
+    if options.where:
+        table.frame = table.frame.where(options.where)
+    return table

@@ -1,1 +1,0 @@
-"""Reading input tables and writing output folders."""
