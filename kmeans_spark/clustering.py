@@ -14,7 +14,7 @@ import numpy as np
 from pyspark.ml import Estimator, Model
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLWritable
 
-from kmeans_spark.core.errors import InputError, in_terms_of, near_miss, options_named
+from kmeans_spark.core.errors import InputError, near_miss
 from kmeans_spark.features.reader import Column
 from kmeans_spark.features.roles import require
 from kmeans_spark.features.table import array_as_table
@@ -104,7 +104,7 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         """The cluster of one Vector, or of one sequence of the features' values."""
         encoder = self._model.encoder
         values = value.toArray() if hasattr(value, "toArray") else value
-        with options_named(params.OPTION_NAMES):
+        with self._wording.errors():
             row = np.array([list(values)], object if encoder.categorical else np.float64)
             table = array_as_table(row, encoder.names, encoder.numeric, "The features")
             return plain.predict_columns(
@@ -121,7 +121,7 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         """The cost of these rows at their nearest centers."""
         model = self._reading(dataset)
         with (
-            options_named(params.OPTION_NAMES),
+            self._wording.errors(),
             FrameTable(dataset).load(model.encoder.reader(), once=True) as engine,
         ):
             totals = engine.run(partial(assess, model), "compute the cost").totals
@@ -162,11 +162,11 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         )
 
     def _transform(self, dataset: Any) -> Any:
-        with options_named(params.OPTION_NAMES):
+        with self._wording.errors():
             model = self._reading(dataset)
         names, dataset = self._added(dataset), by_rows(dataset)
         cluster, *distance = predictions(
-            dataset, model, model.encoder.reader(), "distanceCol" in names
+            dataset, model, model.encoder.reader(), "distanceCol" in names, self._wording
         )
         values = {"predictionCol": cluster, "distanceCol": distance and distance[0]}
         if self.getOrDefault("handleInvalid") == "skip":
@@ -226,14 +226,14 @@ class ClusteringEstimator(
         centers = self._value("initialCenters")
         start = Start(None if centers is None else np.array(centers, object))
         with (
-            options_named(params.OPTION_NAMES),
+            self._wording.errors(),
             train(FrameTable(dataset), self._settings(), start) as trained,
         ):
-            model, details = self.model_class(trained.model), fit_summary(trained)
+            model, details = self.model_class(trained.model), fit_summary(trained, self._wording)
         self._copyValues(model._resetUid(self.uid))
         model._summary = ClusteringSummary(details, model.copy(), dataset)
         for warning in details["warnings"]:
-            logging.getLogger("kmeans_spark").warning(in_terms_of(params.OPTION_NAMES, warning))
+            logging.getLogger("kmeans_spark").warning(warning)
         return model
 
 

@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kmeans_spark.core.block import Array
 from kmeans_spark.core.engine import LocalEngine, in_threads
-from kmeans_spark.core.errors import InputError, in_terms_of, options_named
+from kmeans_spark.core.errors import InputError, Wording
 from kmeans_spark.core.fit import SEEDINGS
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.stopping import MAX_ITER, best_of
@@ -41,7 +41,7 @@ from kmeans_spark.report.methods import Showable
 __all__ = ["BisectingKMeans", "KMeans", "KMedians", "KModes", "KPrototypes"]
 
 _AS_SETTINGS = ("max_iter", "tol", "scale", "distance", "gamma", "levels", "missing")
-_OPTION_NAMES = {"k": "n_clusters", "seed": "random_state"}
+_SETTING_OF = {"n_clusters": "k", "random_state": "seed"}  # other parameters are named alike
 
 
 class _Clusterer(
@@ -55,7 +55,7 @@ class _Clusterer(
     random_state: Any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        with options_named(_OPTION_NAMES):
+        with self._wording.errors():
             table = as_table(self, self._kind, X, sample_weight, None)
             settings = self._settings(table, sample_weight is not None)
             if isinstance(settings.k, int) and table.rows < settings.k:
@@ -67,7 +67,7 @@ class _Clusterer(
 
             best = best_of(map(fit_from, self._starts(X, settings)), lambda t: t.fitted.run)
         for warning in fit_warnings(best):
-            warnings.warn(in_terms_of(_OPTION_NAMES, warning), ConvergenceWarning, stacklevel=2)
+            warnings.warn(self._wording.of(warning), ConvergenceWarning, stacklevel=2)
         self._adopt(best.model, table.schema if isinstance(table, ArrowTable) else None)
         model, engine = best.model, cast(LocalEngine, best.engine)
         labels = in_threads(lambda shard: _labels(model, model.assign(shard.raw)), engine.shards)
@@ -143,6 +143,11 @@ class _Clusterer(
         return tags
 
     @property
+    def _wording(self) -> Wording:  # type: ignore[override]
+        names = vars(self).keys() - {"algorithm"}  # which means something else here
+        return Wording({_SETTING_OF.get(name, name): name for name in names})
+
+    @property
     def _kind(self) -> type[Objective]:
         return Objective.named(self._algorithm)
 
@@ -211,7 +216,7 @@ class _Clusterer(
     def _each_block(
         self, X: Any, weights: Any, function: Callable[[Model, Assigned], Any]
     ) -> list[Any]:
-        with options_named(_OPTION_NAMES):
+        with self._wording.errors():
             table, model = self._bound(X, weights)
             reader = model.encoder.reader(weight=None if weights is None else WEIGHT)
             return table.each_block(reader, lambda raw: function(model, model.assign(raw)))

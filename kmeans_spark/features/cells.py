@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_spark.core.block import Array, Matrix
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import Advice, InputError, Setting
 
 # Spellings of "no number here", in lower case. In a categorical column only "" is missing.
 MISSING = frozenset(
@@ -152,14 +152,19 @@ def _parse(column: pa.Array, name: str, cells: CellFormat, first_row: int | None
     is_time = pc.match_substring_regex(present, _ISO_DAY)
     fits = is_time if pc.mean(is_time).as_py() > 0.5 else pc.match_substring_regex(text, _NUMBER)
     at = max(pc.index(fits, False).as_py(), 0)
-    value, hint = column[at].as_py(), ""
+    value = column[at].as_py()
+    hint: str | Advice = ""
     if re.search(r"\d[-/.]\w+[-/.]\d", value):
         hint = " A date counts as a number only when it is written as 2024-12-31."
     elif re.search(r"\d[.,]\d", value):
-        hint = " If its decimal mark was misread, pass --decimal."
+        hint = Advice(" If its decimal mark was misread, pass ", Setting("decimal"), ".")
     raise Misread(
         f'Column "{name}" has the text "{value[:80]}" among numbers{place(first_row, at)}. '
-        f"Correct it, name it in --na-values, or pass --categorical {name}.{hint}"
+        "Correct it",
+        Advice(", name it in ", Setting("na_values")),
+        Advice(", or name the column in ", Setting("categorical")),
+        ".",
+        hint,
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_spark.core.block import Array, Block, Centers, Matrix, is_sparse
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import InputError, Setting
 from kmeans_spark.features.categories import Lookup
 from kmeans_spark.features.cells import CellFormat, place
 from kmeans_spark.features.reader import Column, RawBlock, Reader, spans
@@ -154,7 +154,9 @@ class Encoder:
             )
             raise InputError(
                 f'Column "{name}" has a missing, NaN or infinite number{place(first_row, row)}. '
-                "Correct it, or choose another rule with --missing."
+                "Correct it, or choose another rule with ",
+                Setting("missing"),
+                ".",
             )
         if self.missing == "skip":
             return numbers, ~lacking
@@ -174,7 +176,9 @@ class Encoder:
             raise InputError(
                 "A row is all "
                 f"zeros{place(first_row, int(np.argmax(zero)))}, so it has no direction for "
-                "the cosine distance. Remove it, or choose another rule with --missing."
+                "the cosine distance. Remove it, or choose another rule with ",
+                Setting("missing"),
+                ".",
             )
         norms[zero | ~np.isfinite(norms)] = 1
         if is_sparse(numbers):

@@ -12,7 +12,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block
 from kmeans_spark.core.engine import Engine, Shard
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import Advice, InputError, Setting
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.objectives.quantiles import Windows, quantiles
 from kmeans_spark.features.categories import same_value
@@ -36,7 +36,7 @@ def categories(
     levels = levels or {}
     per_column: dict[str, Any] = {name: v for name, v in levels.items() if isinstance(v, Mapping)}
     for name in per_column.keys() - vocabularies.keys():
-        raise InputError(f'--levels names "{name}", which is not a categorical feature.')
+        raise InputError(Setting("levels"), f' names "{name}", which is not a categorical feature.')
     found = []
     for name, vocabulary in vocabularies.items():
         values = in_order(vocabulary)
@@ -46,13 +46,13 @@ def categories(
             scores = {}
         for value in (value for value in values if scores and same_value(value) not in scores):
             raise InputError(
-                f'--levels has no score for "{value}" in column "{name}". Add one, '
-                "or give the levels per column in a config file."
+                Setting("levels"),
+                f' has no score for "{value}" in column "{name}". Add one, or give the levels per column.',
             )
         scored = tuple(float(scores[same_value(value)]) for value in values) if scores else None
         found.append(Category(name, values, scored))
     if levels and not any(category.scores for category in found):
-        raise InputError("--levels matches no value of any categorical feature.")
+        raise InputError(Setting("levels"), " matches no value of any categorical feature.")
     return tuple(found)
 
 
@@ -100,7 +100,10 @@ def check_skipped(encoder: Encoder, rows: int, usable: int, gaps: Array, most: f
     raise InputError(
         f"{rows - usable:,} of {rows:,} rows would be skipped, over "
         f"the limit of {most:.1%}: {why}. "
-        "Leave such columns out, pass --missing impute, or raise --max-skipped."
+        "Leave such columns out",
+        Advice(", pass ", Setting("missing", "impute")),
+        Advice(", or raise ", Setting("max_skipped")),
+        ".",
     )
 
 
@@ -122,7 +125,9 @@ class Learner:
         sparse = any(column.sparse for column in encoder.numeric)
         if sparse and (scaling not in ("auto", "none") or encoder.missing == "impute"):
             raise InputError(
-                "Sparse rows cannot be scaled or imputed. Use --scale none, and skip missing rows."
+                "Sparse rows cannot be scaled or imputed. Use ",
+                Setting("scale", "none"),
+                ", and skip missing rows.",
             )
         if not encoder.numeric or (
             scaling == "auto"

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import BLOCK_BYTES, BLOCK_ROWS, Array, Matrix, frozen, is_sparse
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import Advice, InputError, Setting
 from kmeans_spark.core.kernels.compiling import kernel, reordered
 from kmeans_spark.features.cells import CellFormat, place, to_categories, to_matrix, to_numbers
 
@@ -141,7 +141,9 @@ def picked_rows(numbers: Sequence[int], batches: Iterable[pa.RecordBatch]) -> pa
         }
         if (seen := seen + batch.num_rows) >= max(numbers):
             return pa.Table.from_batches([found[number] for number in numbers])
-    raise InputError(f"--init-rows names row {max(numbers)}, but the input has {seen} rows.")
+    raise InputError(
+        Setting("init_rows"), f" names row {max(numbers)}, but the input has {seen} rows."
+    )
 
 
 def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[list[pa.RecordBatch], int]]:
@@ -202,8 +204,8 @@ def _complete(numbers: Matrix) -> bool:
     finite = np.isfinite(values)
     if (largest := float(np.abs(values[finite]).max(initial=0))) > LARGEST_NUMBER:
         raise InputError(
-            f"The data has a value of size {largest:g}, and the limit is {LARGEST_NUMBER:g}. "
-            "If it marks a missing value, name it in --na-values."
+            f"The data has a value of size {largest:g}, and the limit is {LARGEST_NUMBER:g}.",
+            Advice(" If it marks a missing value, name it in ", Setting("na_values"), "."),
         )
     return bool(finite.all())
 

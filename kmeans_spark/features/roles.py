@@ -8,7 +8,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from kmeans_spark.core.errors import InputError, NoRows, near_miss
+from kmeans_spark.core.errors import Advice, InputError, NoRows, Setting, near_miss
 from kmeans_spark.features import unsuitable
 from kmeans_spark.features.cells import CellFormat, is_list, is_text, is_vector
 from kmeans_spark.features.reader import Column, Reader
@@ -46,13 +46,13 @@ def kind_of(arrow: pa.DataType) -> Kind:
     return "date" if types.is_temporal(arrow) else "empty" if types.is_null(arrow) else "other"
 
 
-def require(wanted: Iterable[str], names: Sequence[str], option: str) -> None:
+def require(wanted: Iterable[str], names: Sequence[str], source: str | Setting) -> None:
     known = set(names)
     for name in wanted:
         if name not in known:
             listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
             hint = near_miss(name, names) or f" The columns are: {listed}."
-            raise InputError(f'The input has no column "{name}" (from {option}).{hint}')
+            raise InputError(f'The input has no column "{name}" (from ', source, f").{hint}")
 
 
 @dataclass(frozen=True)
@@ -166,8 +166,8 @@ class Roles:
                 f'"{name}": {why}' for name, why in list(self.left_out.items())[:10]
             )
             raise InputError(
-                f"No column is suitable for clustering ({reasons or 'none is left'}). "
-                "Name some with --features."
+                f"No column is suitable for clustering ({reasons or 'none is left'}).",
+                Advice(" Name some with ", Setting("features"), "."),
             )
         return self
 

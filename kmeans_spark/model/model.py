@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import FLAGS, InputError, Wording
 from kmeans_spark.core.kernels.nearest import CenterIndex
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.features.encoder import Encoder
@@ -158,11 +158,14 @@ class Model:
 
 
 def predict_columns(
-    model: Model, reader: Reader, with_distances: bool, columns: Sequence[pa.Array]
+    model: Model,
+    reader: Reader,
+    with_distances: bool,
+    columns: Sequence[pa.Array],
+    wording: Wording = FLAGS,
 ) -> list[pa.Array]:
     """The output columns for the reader's columns, in its order."""
-    raw = reader.read(
-        pa.table(list(columns), names=reader.names).to_batches()
-        or [pa.record_batch(list(columns), names=reader.names)]
-    )
-    return model.output(model.assign(raw), with_distances)
+    batches = pa.table(list(columns), names=reader.names).to_batches()
+    with wording.errors():
+        raw = reader.read(batches or [pa.record_batch(list(columns), names=reader.names)])
+        return model.output(model.assign(raw), with_distances)

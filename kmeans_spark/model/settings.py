@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from kmeans_spark.core.errors import InputError, near_miss
+from kmeans_spark.core.errors import InputError, Setting, near_miss
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.stopping import MAX_ITER
 
@@ -52,16 +52,15 @@ class Checked(BaseModel):
             return cls(**values)
         except ValidationError as failure:
             error = failure.errors()[0]
+        if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+            raise cause
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        if not error["loc"]:
-            raise InputError(reason)
         name = str(error["loc"][0])
         if error["type"] == "extra_forbidden":
             raise InputError(f'There is no setting "{name}".{near_miss(name, cls.model_fields)}')
-        flag = "--" + name.replace("_", "-")
         if error["type"] == "missing":
-            raise InputError(f"{flag} is required.")
-        raise InputError(f"{flag} cannot be {values[name]!r}: {reason}.")
+            raise InputError(Setting(name), " is required.")
+        raise InputError(Setting(name), f" cannot be {values[name]!r}: {reason}.")
 
 
 class Settings(Checked):
@@ -160,16 +159,16 @@ class Settings(Checked):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.distance == "cosine" and self.algorithm not in (None, "kmeans"):
-            raise ValueError(f"--distance cosine is for k-means, not {self.algorithm}.")
+            raise InputError(
+                Setting("distance", "cosine"), f" is for k-means, not {self.algorithm}."
+            )
         if len(set(self.features)) < len(self.features):
-            raise ValueError("--features names a column twice.")
-        for option, names in (
-            ("--label", [self.label]),
-            ("--weight", [self.weight]),
-            ("--exclude", self.exclude),
-        ):
+            raise InputError(Setting("features"), " names a column twice.")
+        apart = {"label": [self.label], "weight": [self.weight], "exclude": self.exclude}
+        for setting, names in apart.items():
             for name in set(names) & set(self.features):
-                raise ValueError(f'Column "{name}" is in both --features and {option}.')
+                both = Setting("features"), " and ", Setting(setting)
+                raise InputError(f'Column "{name}" is in both ', *both, ".")
         return self
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import Centers
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import Advice, InputError, Setting
 from kmeans_spark.core.fit import SEEDINGS
 from kmeans_spark.features.cells import CellFormat, to_categories
 from kmeans_spark.features.encoder import Encoder
@@ -35,11 +35,12 @@ class Start:
                 raise InputError("The table of starting centers has no rows.")
             if settings.k is not None and settings.k != len(self.centers):
                 raise InputError(
-                    f"--k is {settings.k}, but {len(self.centers)} starting centers were given."
+                    Setting("k"),
+                    f" is {settings.k}, but {len(self.centers)} starting centers were given.",
                 )
             if settings.bisecting:
                 raise InputError(
-                    "--bisecting chooses its own centers, so it cannot start from given ones."
+                    "Bisecting chooses its own centers, so it cannot start from given ones."
                 )
         if self.previous is None:
             return settings
@@ -120,8 +121,9 @@ def _by_name(
     if isinstance(centers, pa.Table):
         for name in (name for name in names if name not in centers.column_names):
             raise InputError(
-                f'{what} have no column "{name}". They need every '
-                "feature; name those with --features."
+                f'{what} have no column "{name}". They need every feature',
+                Advice("; name those with ", Setting("features")),
+                ".",
             )
         return centers
     return array_as_table(centers, names, numeric, what)
@@ -136,6 +138,5 @@ def _encode(table: pa.Table, cells: CellFormat, encoder: Encoder) -> Centers:
             replace(raw, numbers=raw.numbers.astype(np.float64))
         ).block.as_centers()
     except InputError as error:
-        raise InputError(
-            f"In the starting centers: {str(error).split('. ')[0].rstrip('.')}."
-        ) from None
+        cause = error.args[0].split(". ")[0].rstrip(".")  # its advice is about the input
+        raise InputError(f"In the starting centers: {cause}.") from None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kmeans_spark.core.errors import FLAGS, Advice, Message, Setting, Wording
 from kmeans_spark.core.selection.quality import adjusted_rand_index, purity, stability_index
 from kmeans_spark.features.fitting import in_order
 from kmeans_spark.model.evaluation import Assessment, count_labels, count_switched
@@ -38,7 +39,7 @@ def model_summary(model: Model) -> Summary:
     return summary | ({"gamma": model.gamma} if objective.accepts.mixed else {})
 
 
-def fit_summary(trained: Trained) -> Summary:
+def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
     """Takes a pass over the rows for a label, and one for a previous model."""
     model, fitted, run = trained.model, trained.fitted, trained.fitted.run
     sizes, reported = model.training["sizes"], model.objective.reported_cost
@@ -54,7 +55,7 @@ def fit_summary(trained: Trained) -> Summary:
         "engine": trained.engine.name,
         "seed": trained.settings.seed,
         "left_out": trained.left_out,
-        "warnings": fit_warnings(trained),
+        "warnings": [wording.of(warning) for warning in fit_warnings(trained)],
         "clusters": [
             {
                 "id": at,
@@ -88,51 +89,40 @@ def fit_summary(trained: Trained) -> Summary:
     return summary
 
 
-def fit_warnings(trained: Trained) -> list[str]:
+def fit_warnings(trained: Trained) -> list[Message]:
     fitted, ks, k = trained.fitted, trained.plan.ks, trained.model.k
-    warnings = list(trained.notes)
+    warnings: list[Message] = [(note,) for note in trained.notes]
     if fitted.run.ending == "max_iter":
-        warnings.append(
-            "Not converged: labels were still changing after "
-            f"{len(fitted.run.history)} iterations. Raise --max-iter."
-        )
+        cause = f"labels were still changing after {len(fitted.run.history)} iterations"
+        warnings.append((f"Not converged: {cause}. Raise ", Setting("max_iter"), "."))
     if fitted.run.ending == "cycle":
-        warnings.append(
-            "Not converged: the centers came back to an earlier state, "
-            "so the fit stopped at that cycle."
-        )
+        cause = "the centers came back to an earlier state, so the fit stopped at that cycle"
+        warnings.append((f"Not converged: {cause}.",))
     if k < ks[0]:
-        why = (
-            "no other cluster reaches --min-split or has two distinct rows"
-            if trained.plan.smallest_split > 1 or 0 < trained.plan.smallest_split < 1
-            else f"the data has only {k} distinct row{'s' * (k > 1)}"
-        )
-        warnings.append(f"k is {k}, not {ks[0]}: {why}.")
+        why: Message = (f"the data has only {k} distinct row{'s' * (k > 1)}",)
+        if trained.settings.min_split not in (0, 1):
+            why = "no other cluster reaches ", Setting("min_split"), " or has two distinct rows"
+        warnings.append((f"k is {k}, not {ks[0]}: ", *why, "."))
     warnings += _skipped(trained.survey.rows - sum(trained.model.training["sizes"]))
     if fitted.weak:
-        warnings.append(
+        verdict = (
             "The data shows no clear structure: these clusters cut up one cloud of rows, "
-            "and other cuts would do about as well. Try other --features, or another --k."
+            "and other cuts would do about as well."
         )
+        warnings.append((f"{verdict} Try other features, or another ", Setting("k"), "."))
     if len(fitted.sweep) > 1 and fitted.run.cost and (k == ks[-1] or k == ks[0] > 2):
-        warnings.append(
-            f"The chosen k, {k}, is at the edge of the range {ks[0]}..{ks[-1]}. Try a wider --k."
-        )
+        edge = f"The chosen k, {k}, is at the edge of the range {ks[0]}..{ks[-1]}."
+        warnings.append((f"{edge} Try a wider ", Setting("k"), "."))
     elif len(fitted.sweep) > 1 and k == ks[0]:
-        warnings.append(
-            f"The chosen k, {k}, is at the lower edge of the range. For "
-            "finer clusters, start --k higher."
-        )
+        edge = f"The chosen k, {k}, is at the lower edge of the range."
+        warnings.append((f"{edge} For finer clusters, start ", Setting("k"), " higher."))
     return warnings
 
 
-def _skipped(count: int) -> list[str]:
+def _skipped(count: int) -> list[Message]:
     rows = f"{count:,} rows were" if count > 1 else "1 row was"
-    return (
-        [f"{rows} skipped for missing numbers. Fitting with --missing impute keeps such rows."]
-        if count
-        else []
-    )
+    advice = Advice(" Fitting with ", Setting("missing", "impute"), " keeps such rows.")
+    return [(f"{rows} skipped for missing numbers.", advice)] if count else []
 
 
 def _tree(trained: Trained) -> list[Summary]:
@@ -216,7 +206,7 @@ def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summar
         "rows": assessment.rows,
         "rows_skipped": assessment.rows - usable,
         "engine": engine,
-        "warnings": _skipped(assessment.rows - usable)
+        "warnings": [*map(FLAGS.of, _skipped(assessment.rows - usable))]
         + [
             f'{count:,} rows have a category in "{name}" that training never saw.'
             for name, count in unseen.items()

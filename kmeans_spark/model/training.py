@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from kmeans_spark.core.engine import Engine, checksum
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import InputError, Setting
 from kmeans_spark.core.fit import SEEDINGS, Fitted, Fitting, Observer, Plan
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.problem import Problem
@@ -109,7 +109,7 @@ def _roles(table: Table, settings: Settings) -> Roles:
         for option in ("features", "exclude", "categorical", "describe")
     }
     for option, wanted in named.items():
-        require(wanted, table.names, f"--{option}")
+        require(wanted, table.names, Setting(option))
     apart = {*settings.exclude, *settings.describe, *single.values()}
     apart |= set(table.not_features) - set(settings.categorical)
     names = settings.features or [name for name in table.names if name not in apart]
@@ -139,7 +139,9 @@ def _prepare(
     if not kind.accepts.sparse and any(column.sparse for column in roles.numeric):
         raise InputError(f"Sparse rows work with k-means and cosine, not with {algorithm}.")
     if settings.gamma is not None and not kind.accepts.mixed:
-        raise InputError(f"--gamma is for k-prototypes, but the algorithm is {algorithm}.")
+        raise InputError(
+            Setting("gamma"), f" is for k-prototypes, but the algorithm is {algorithm}."
+        )
     vocabularies, notes = {}, []
     for name, given in start.categories(roles).items():
         counts = dict.fromkeys(given, 0) | surveyed.counts(name)
@@ -180,7 +182,8 @@ def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: boo
         )
     if settings.fit_rows and settings.fit_rows < min(2 * ks[-1], rows):
         raise InputError(
-            f"--fit-rows must be at least twice k, {2 * ks[-1]:,}, but it is {settings.fit_rows:,}."
+            Setting("fit_rows"),
+            f" must be at least twice k, {2 * ks[-1]:,}, but it is {settings.fit_rows:,}.",
         )
     return Plan(
         ks=ks,

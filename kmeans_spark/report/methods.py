@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from kmeans_spark.core.errors import Wording
 from kmeans_spark.model.model import Model
 
 
 class Showable:
     _model: Model
+    _wording: Wording
 
     def _to_show(self, data: Any) -> tuple[Any, Model, dict[str, Any] | None]:
         """The table, the model as it reads that table, and its fit's summary if known."""
@@ -18,7 +20,8 @@ class Showable:
         """The HTML report. It shows in a notebook, and has `save(path)`."""
         from kmeans_spark.report.view import Report
 
-        return Report.of(*self._to_show(data))
+        with self._wording.errors():
+            return Report.of(*self._to_show(data), self._wording)
 
     def profile(self, data: Any = None) -> Any:
         """A pandas DataFrame with a row per cluster."""

@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from kmeans_spark.core.block import Array, dense
+from kmeans_spark.core.errors import Advice, Message, Setting
 from kmeans_spark.features.reader import spans
 from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.profile import Profile
@@ -21,7 +22,7 @@ ROWS_PER_CODE = 5  # with fewer distinct rows per value, few values are no sign 
 _CODE_NAME = re.compile(r"(?i)(^|[^a-z])(zip|(zip|post)?code|type|category|class|region)$")
 
 
-def notices(profile: Profile, sample: Rows) -> list[str]:
+def notices(profile: Profile, sample: Rows) -> list[Message]:
     encoder = profile.model.encoder
     where = spans(encoder.numeric)
     plain = {
@@ -33,37 +34,38 @@ def notices(profile: Profile, sample: Rows) -> list[str]:
     coded = [name for name, values in plain.items() if _is_coded(name, values)]
     found = _deciding(profile)
     if skewed and profile.model.objective.typical_name == "mean":
-        medians = "" if encoder.categorical else ", or pass --algorithm kmedians"
-        found.append(
-            f"Heavy skew in {quoted(skewed)}: a few extreme rows pull the centers towards them. "
-            f"Cluster on the logarithm instead{medians}."
-        )
+        medians = Advice(", or pass ", Setting("algorithm", "kmedians"))
+        skew = f"Heavy skew in {quoted(skewed)}: a few extreme rows pull the centers towards them."
+        advice: str | Advice = "" if encoder.categorical else medians
+        found.append((f"{skew} Cluster on the logarithm instead", advice, "."))
     if coded:
-        found.append(
-            f"The whole numbers in {quoted(coded)} may be codes, but were used as amounts. "
-            "If their order means nothing, name them in --categorical."
-        )
+        codes = f"The whole numbers in {quoted(coded)} may be codes, but were used as amounts."
+        advice = Advice(" If their order means nothing, name them in ", Setting("categorical"), ".")
+        found.append((codes, advice))
     traits = {trait.name for trait in profile.described}
     if lost := [name for name in profile.portrait.focus.described_categories if name not in traits]:
-        found.append(f"Too many distinct values to describe in {quoted(lost)}. Group them first.")
+        found.append(
+            (f"Too many distinct values to describe in {quoted(lost)}. Group them first.",)
+        )
     return found
 
 
-def _deciding(profile: Profile) -> list[str]:
+def _deciding(profile: Profile) -> list[Message]:
     trait, share = profile.contributions[0]
     outweighs = trait.total > OUTWEIGHING * sum(other.total for other in profile.features)
     if len(profile.features) == 1 or share < DECIDING or not outweighs:
         return []
+    encoder = profile.model.encoder
     if not isinstance(trait, NumberTrait):
-        mend = "Lower --gamma" if profile.model.encoder.numeric else "Check its --levels"
-    elif profile.model.encoder.scaling == "standard":
-        mend = "Raise --gamma"
+        verb, setting = ("lower", "gamma") if encoder.numeric else ("check its", "levels")
+        mend = Advice(f", or {verb} ", Setting(setting))
+    elif encoder.scaling == "standard":
+        mend = Advice(", or raise ", Setting("gamma"))
     else:
-        mend = "Pass --scale standard to give the others a say"
-    return [
-        f"{quoted([trait.name])} decides the clusters almost alone, with {percent(share)} of "
-        f"their separation. {mend}, or leave it out with --exclude."
-    ]
+        mend = Advice(", or give the others a say with ", Setting("scale", "standard"))
+    alone = f"decides the clusters almost alone, with {percent(share)} of their separation."
+    leave_out = Advice(" with ", Setting("exclude"))
+    return [(f"{quoted([trait.name])} {alone} Leave it out", leave_out, mend, ".")]
 
 
 def _is_skewed(values: Array, weights: Array) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import FLAGS, InputError, Wording
 from kmeans_spark.features.roles import Roles, require
 from kmeans_spark.features.table import ArrayTable, Table
 from kmeans_spark.model.model import Model
@@ -34,15 +34,16 @@ class Report:
         summary: Summary | None = None,
         source: str | None = None,
         command: str | None = None,
+        wording: Wording = FLAGS,
     ) -> None:
         """Without the fit's summary, the page leaves out what only a fit knows."""
         if not portrait.weights.any():
             raise InputError("No row is usable, so there is nothing to report on.")
         self._profile, self._summary = Profile(model, portrait), summary or {}
-        self._source, self._command = source, command
+        self._source, self._command, self._wording = source, command, wording
 
     @classmethod
-    def of(cls, table: Table, model: Model, summary: Summary | None = None) -> Report:
+    def of(cls, table: Table, model: Model, summary: Summary | None, wording: Wording) -> Report:
         """Takes one pass. The fit's weight and described columns count, if the table has them."""
         encoder, settings = model.encoder, model.training.get("settings", {})
         if not isinstance(table, ArrayTable):  # an array's columns go by position
@@ -51,7 +52,7 @@ class Report:
         described = table.fields([n for n in settings.get("describe", ()) if n in table.names])
         roles = Roles(encoder.names, encoder.numeric, frozenset())
         with table.load(roles.reader(table.cells, weight, described, None)) as engine:
-            return cls(model, portray(engine, model, described), summary)
+            return cls(model, portray(engine, model, described), summary, wording=wording)
 
     @property
     def descriptions(self) -> list[str]:
@@ -79,7 +80,10 @@ class Report:
             self._profile,
             self._summary,
             self._png,
-            notices=[*self._summary.get("warnings", []), *notices(self._profile, self._sample)],
+            notices=[
+                *self._summary.get("warnings", []),
+                *map(self._wording.of, notices(self._profile, self._sample)),
+            ],
             colors=self._colors,
             caption=self._projection.caption,
             source=self._source,

@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
 from kmeans_spark.core.engine import Engine
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import FLAGS, InputError, Wording
 from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.features.reader import Reader
 from kmeans_spark.features.roles import Field, Kind
@@ -176,9 +176,11 @@ def by_rows(frame: Any) -> Any:
     return frame.where(F.exists(F.array(F.lit(True)), lambda true: true))
 
 
-def predictions(frame: Any, model: Model, reader: Reader, with_distances: bool) -> list[Any]:
+def predictions(
+    frame: Any, model: Model, reader: Reader, with_distances: bool, wording: Wording = FLAGS
+) -> list[Any]:
     """Lazy columns: the cluster, and the distance if wanted. Only features go to Python."""
-    call = shipped(partial(predict_columns, model, reader, with_distances))
+    call = shipped(partial(predict_columns, model, reader, with_distances, wording=wording))
     returned = "cluster int, distance double" if with_distances else "int"
 
     features = feature_columns(frame, reader)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
 
-from kmeans_spark.core.errors import InputError
+from kmeans_spark.core.errors import InputError, Wording
 from kmeans_spark.core.stopping import MAX_ITER
 from kmeans_spark.model.settings import Settings
 
@@ -31,7 +31,7 @@ SETTINGS = {
     "levels": "levels",
     "fit_rows": "fitRows",
 }
-OPTION_NAMES = SETTINGS | {
+_PARAM_OF = SETTINGS | {
     "features": "featuresCols",
     "missing": "handleInvalid",
     "init": "initMode",
@@ -128,6 +128,10 @@ class ClusteringParams(Params):
                 f"{name} cannot be {value!r}: it should be one of {', '.join(choices)}."
             )
         return choices[value.lower()]
+
+    @property
+    def _wording(self) -> Wording:
+        return Wording({name: param for name, param in _PARAM_OF.items() if self.hasParam(param)})
 
     def _settings(self) -> Settings:
         self._choice("solver")
