@@ -86,7 +86,7 @@ class _Clusterer(
 
         def distances(model: Model, assigned: Assigned) -> Array:
             costs = model.objective.distance.matrix(assigned.block, model.centers)
-            return assigned.spread(model.objective.reported_distance(costs), np.nan)
+            return assigned.per_raw_row(model.objective.reported_distance(costs), np.nan)
 
         return np.concatenate(self._each_block(X, None, distances))
 
@@ -113,7 +113,7 @@ class _Clusterer(
         model = load_model(*locate(fspath(path)))[0]
         model.require(cls._algorithm, cls.__name__)
         estimator, encoder = cls(), model.encoder
-        saved = model.training.get("settings", {}) | {
+        saved = model.training.settings | {
             "distance": model.distance,
             "scale": encoder.scaling,
         }
@@ -143,7 +143,7 @@ class _Clusterer(
         return tags
 
     @property
-    def _wording(self) -> Wording:  # type: ignore[override]
+    def _wording(self) -> Wording:
         names = vars(self).keys() - {"algorithm"}  # which means something else here
         return Wording({_SETTING_OF.get(name, name): name for name in names})
 
@@ -154,8 +154,8 @@ class _Clusterer(
     def _adopt(self, model: Model, types: pa.Schema | None) -> None:
         self._model, self._n_features_out = model, model.k
         self.cluster_centers_ = model.center_array(types)
-        if model.training:
-            self.inertia_, self.n_iter_ = sum(model.training["costs"]), model.training["iterations"]
+        if model.training.sizes:
+            self.inertia_, self.n_iter_ = sum(model.training.costs), model.training.iterations
         if hasattr(self, "gamma"):
             self.gamma_ = model.gamma
 
@@ -233,7 +233,7 @@ class _Clusterer(
 
 
 def _labels(model: Model, assigned: Assigned) -> Array:
-    return assigned.spread(assigned.labels, -1)
+    return assigned.per_raw_row(assigned.labels, -1)
 
 
 class KMeans(_Clusterer):

@@ -33,7 +33,7 @@ class Predict(Job):
     def __init__(self, options: PredictOptions) -> None:
         super().__init__(options, {"the model": options.model})
         self.model = self.places.model(options.model, "--model")
-        if options.fail_on_drift is not None and "sizes" not in self.model.training:
+        if options.fail_on_drift is not None and not self.model.training.sizes:
             raise InputError(
                 "--fail-on-drift needs the training sizes, which a model from MLlib lacks. "
                 "Refit once with --previous."
@@ -99,9 +99,7 @@ class Predict(Job):
             raise InputError(EMPTY)
         most = options.max_skipped
         if most is None:
-            most = model.training.get("settings", {}).get(
-                "max_skipped", Settings.checked({}).max_skipped
-            )
+            most = model.training.settings.get("max_skipped", Settings.checked({}).max_skipped)
         if assessment.rows:
             usable = int(assessment.totals.sizes.sum())
             check_skipped(model.encoder, assessment.rows, usable, assessment.gaps, most)

@@ -47,7 +47,8 @@ def categories(
         for value in (value for value in values if scores and same_value(value) not in scores):
             raise InputError(
                 Setting("levels"),
-                f' has no score for "{value}" in column "{name}". Add one, or give the levels per column.',
+                f' has no score for "{value}" in column "{name}". '
+                "Add one, or give the levels per column.",
             )
         scored = tuple(float(scores[same_value(value)]) for value in values) if scores else None
         found.append(Category(name, values, scored))

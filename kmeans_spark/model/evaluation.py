@@ -38,7 +38,7 @@ def count_switched(model: Model, previous: Model, shard: Shard) -> Sum[Array]:
         ),
     )
     now, then = (
-        a.spread(a.labels, -1) for a in (model.assign(shard.raw), lenient.assign(shard.raw))
+        a.per_raw_row(a.labels, -1) for a in (model.assign(shard.raw), lenient.assign(shard.raw))
     )
     both = (now >= 0) & (then >= 0)
     return Sum(np.array([both.sum(), (both & (now != then)).sum()]))

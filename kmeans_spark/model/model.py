@@ -26,13 +26,24 @@ class Assigned(NamedTuple):
     usable: Array | None  # which rows of the raw block those are; None for all
     labels: Array
 
-    def spread(self, values: Array, otherwise: float) -> Array:
+    def per_raw_row(self, values: Array, otherwise: float) -> Array:
         """One value per raw row, from one per usable row."""
         if self.usable is None:
             return values
-        spread = np.full((len(self.usable), *values.shape[1:]), otherwise, values.dtype)
-        spread[self.usable] = values
-        return spread
+        padded = np.full((len(self.usable), *values.shape[1:]), otherwise, values.dtype)
+        padded[self.usable] = values
+        return padded
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the fit found, in plain JSON values. A model from MLlib has none of it."""
+
+    sizes: list[int] = field(default_factory=list)  # per cluster, like the next two
+    weights: list[float] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
+    iterations: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)  # as `Settings` dumps them
 
 
 def objective_for(algorithm: str, distance: str, gamma: float, encoder: Encoder) -> Objective:
@@ -47,8 +58,11 @@ class Model:
     gamma: float
     encoder: Encoder
     centers: Centers  # in the encoder's scaled space
-    # Plain JSON values: "sizes", "weights" and "costs" per cluster, "iterations" and "settings".
-    training: dict[str, Any] = field(default_factory=dict)
+    training: Training = field(default_factory=Training)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.training, dict):  # as the saved format and earlier pickles hold it
+            object.__setattr__(self, "training", Training(**self.training))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, tuple(getattr(self, item.name) for item in fields(self))
@@ -127,7 +141,7 @@ class Model:
             *([self.objective.reported_distance(self.costs(assigned))] if with_distances else []),
         ]
         skipped = None if assigned.usable is None else ~assigned.usable
-        return [pa.array(assigned.spread(values, 0), mask=skipped) for values in columns]
+        return [pa.array(assigned.per_raw_row(values, 0), mask=skipped) for values in columns]
 
     def on_columns(self, numeric: Sequence[Column]) -> Model:
         """The same model, reading its numbers by position from other columns."""

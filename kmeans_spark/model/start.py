@@ -45,7 +45,7 @@ class Start:
         if self.previous is None:
             return settings
         model, encoder = self.previous, self.previous.encoder
-        earlier = model.training.get("settings", {})
+        earlier = model.training.settings
         scores = {
             c.name: dict(zip(c.values, c.scores, strict=True))
             for c in encoder.categorical

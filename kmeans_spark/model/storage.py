@@ -37,7 +37,7 @@ CLASSES = {
 
 def class_name(model: Model) -> str:
     """The model's class in both libraries."""
-    bisecting = model.algorithm == "kmeans" and model.training.get("settings", {}).get("bisecting")
+    bisecting = model.algorithm == "kmeans" and model.training.settings.get("bisecting")
     return "BisectingKMeans" if bisecting else CLASSES[model.algorithm]
 
 
@@ -82,7 +82,7 @@ def data_row(model: Model, stage: Mapping[str, Any] | None = None, generation: i
             "scale": encoder.scale.tolist(),
             "unit_rows": encoder.unit_rows,
             "spelling": asdict(encoder.spelling),
-            "training": model.training,
+            "training": asdict(model.training),
             "stage": dict(stage or {}),
         }
     )

@@ -42,7 +42,7 @@ def model_summary(model: Model) -> Summary:
 def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
     """Takes a pass over the rows for a label, and one for a previous model."""
     model, fitted, run = trained.model, trained.fitted, trained.fitted.run
-    sizes, reported = model.training["sizes"], model.objective.reported_cost
+    sizes, reported = model.training.sizes, model.objective.reported_cost
     centers = model.center_table().to_pylist() if lists_centers(model) else [None] * model.k
     sampled = (trained.plan.fit_rows or sum(sizes)) < sum(sizes)
     summary = model_summary(model) | {
@@ -60,11 +60,11 @@ def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
             {
                 "id": at,
                 "size": sizes[at],
-                "weight": model.training["weights"][at],
+                "weight": model.training.weights[at],
                 "cost": cost,
                 "center": centers[at],
             }
-            for at, cost in enumerate(model.training["costs"])
+            for at, cost in enumerate(model.training.costs)
         ],
         "history": [
             {"cost": reported(s.cost), "changed": s.changed, "seconds": round(s.seconds, 6)}
@@ -103,7 +103,7 @@ def fit_warnings(trained: Trained) -> list[Message]:
         if trained.settings.min_split not in (0, 1):
             why = "no other cluster reaches ", Setting("min_split"), " or has two distinct rows"
         warnings.append((f"k is {k}, not {ks[0]}: ", *why, "."))
-    warnings += _skipped(trained.survey.rows - sum(trained.model.training["sizes"]))
+    warnings += _skipped(trained.survey.rows - sum(trained.model.training.sizes))
     if fitted.weak:
         verdict = (
             "The data shows no clear structure: these clusters cut up one cloud of rows, "
@@ -196,7 +196,7 @@ def _on_same_columns(previous: Model, model: Model) -> Model | None:
 def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summary:
     sizes, costs = assessment.totals.sizes, model.objective.reported_cost(assessment.totals.costs)
     usable = int(sizes.sum())
-    trained = np.array(model.training.get("sizes", []), float)  # a model from MLlib has none
+    trained = np.array(model.training.sizes, float)  # a model from MLlib has none
     names = [category.name for category in model.encoder.categorical]
     unseen = {
         name: int(count) for name, count in zip(names, assessment.unseen, strict=True) if count
@@ -221,7 +221,7 @@ def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summar
             "shares": (sizes / usable).tolist() if usable else None,
             "training_shares": (trained / trained.sum()).tolist() if trained.size else None,
             "mean_cost": float(costs.sum() / usable) if usable else None,
-            "training_mean_cost": sum(model.training["costs"]) / sum(model.training["weights"])
+            "training_mean_cost": sum(model.training.costs) / sum(model.training.weights)
             if trained.size
             else None,
             "unseen_categories": unseen,

@@ -23,7 +23,7 @@ from kmeans_spark.features.fitting import Learner, categories
 from kmeans_spark.features.roles import Roles, require
 from kmeans_spark.features.survey import Survey, survey
 from kmeans_spark.features.table import Table
-from kmeans_spark.model.model import Model
+from kmeans_spark.model.model import Model, Training
 from kmeans_spark.model.settings import AUTO_KS, Settings
 from kmeans_spark.model.start import Start
 
@@ -86,15 +86,15 @@ def train(
         problem = Problem(engine, model.objective, rows, nbytes, model.encoder.width, sparse)
         fitted = Fitting(problem, plan, progress).fit()
         totals = fitted.run.totals
-        training = {
-            "sizes": totals.sizes.astype(np.int64).tolist(),
-            "weights": totals.weights.tolist(),
-            "costs": model.objective.reported_cost(totals.costs).tolist(),
-            "iterations": len(fitted.run.history),
-            "settings": settings.model_dump(
+        training = Training(
+            sizes=totals.sizes.astype(np.int64).tolist(),
+            weights=totals.weights.tolist(),
+            costs=model.objective.reported_cost(totals.costs).tolist(),
+            iterations=len(fitted.run.history),
+            settings=settings.model_dump(
                 mode="json", include=set(Settings.model_fields) - {"init"}
             ),
-        }
+        )
         model = replace(model, centers=fitted.run.centers, training=training)
         yield Trained(
             model, fitted, settings, plan, engine, surveyed, roles.left_out, start.previous, notes

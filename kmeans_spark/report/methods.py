@@ -10,7 +10,10 @@ from kmeans_spark.model.model import Model
 
 class Showable:
     _model: Model
-    _wording: Wording
+
+    @property
+    def _wording(self) -> Wording:
+        raise NotImplementedError
 
     def _to_show(self, data: Any) -> tuple[Any, Model, dict[str, Any] | None]:
         """The table, the model as it reads that table, and its fit's summary if known."""

@@ -114,13 +114,13 @@ def model_table(model: Model) -> str:
             method=_method(model),
             names=names,
             rows=list(zip(clusters.tolist(), zip(*columns, strict=True), strict=True)),
-            sizes=model.training.get("sizes"),
+            sizes=model.training.sizes,
         )
     )
 
 
 def _method(model: Model) -> str:
-    bisecting = "bisecting " * bool(model.training.get("settings", {}).get("bisecting"))
+    bisecting = "bisecting " * bool(model.training.settings.get("bisecting"))
     return bisecting + "cosine " * (model.distance == "cosine") + ALGORITHMS[model.algorithm]
 
 
@@ -198,7 +198,7 @@ def _cross_table(summary: Summary, shown: Sequence[int]) -> dict[str, Any]:
 
 def _settings(model: Model) -> dict[str, str]:
     """The settings that the fit was given, under what it made of them."""
-    settings = model.training.get("settings", {}) | {
+    settings = model.training.settings | {
         "k": model.k,
         "algorithm": model.algorithm,
         "distance": model.distance if model.encoder.unit_rows else None,

@@ -48,7 +48,7 @@ class Focus:
     @staticmethod
     def of(model: Model, described: Sequence[Field]) -> Focus:
         encoder, k = model.encoder, model.k
-        weights = np.array(model.training.get("weights") or np.ones(k), float)
+        weights = np.array(model.training.weights or np.ones(k), float)
         weights, numbers = weights / weights.sum(), model.centers[:, : encoder.width]
         mean = weights @ numbers
         spread = np.zeros(encoder.width)
@@ -114,7 +114,7 @@ class Portrait:
 
 def largest(model: Model) -> Array:
     """The clusters to show. A model from MLlib has no sizes, and shows its first ones."""
-    return _greatest(np.array(model.training.get("sizes") or np.ones(model.k)), MOST_SHOWN)
+    return _greatest(np.array(model.training.sizes or np.ones(model.k)), MOST_SHOWN)
 
 
 def portray(engine: Engine, model: Model, described: Sequence[Field] = ()) -> Portrait:

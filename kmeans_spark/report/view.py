@@ -45,7 +45,7 @@ class Report:
     @classmethod
     def of(cls, table: Table, model: Model, summary: Summary | None, wording: Wording) -> Report:
         """Takes one pass. The fit's weight and described columns count, if the table has them."""
-        encoder, settings = model.encoder, model.training.get("settings", {})
+        encoder, settings = model.encoder, model.training.settings
         if not isinstance(table, ArrayTable):  # an array's columns go by position
             require(encoder.names, table.names, "the model")
         weight = settings.get("weight") if settings.get("weight") in table.names else None

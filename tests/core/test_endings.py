@@ -103,7 +103,7 @@ def codes(count, width):
 def test_sizes_fall_though_ties_move_rows(options):
     result = fit_locally(columns(codes(3000, 9)), k=40, **options)
     sizes = np.bincount(result.labels).tolist()
-    assert sizes == sorted(sizes, reverse=True) == result.model.training["sizes"]
+    assert sizes == sorted(sizes, reverse=True) == result.model.training.sizes
 
 
 def test_sizes_fall_on_each_engine(fit):

@@ -11,8 +11,8 @@ from kmeans_spark.core.engine import LocalEngine, merged
 from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.reader import Column
 from kmeans_spark.features.table import ArrayTable
-from kmeans_spark.model import portrait as portraits
 from kmeans_spark.model.model import Model
+from kmeans_spark.report import statistics as portraits
 from kmeans_spark.report.examples import Picks, Rows
 from kmeans_spark.report.statistics import portray
 from kmeans_spark.report.view import Report

@@ -59,9 +59,9 @@ def undisturbed():
 def assert_undisturbed(model):
     expected = undisturbed()
     np.testing.assert_array_equal(model.centers, expected.centers)
-    np.testing.assert_allclose(model.training["costs"], expected.training["costs"], rtol=1e-9)
-    assert model.training["sizes"] == expected.training["sizes"]
-    assert model.training["iterations"] == expected.training["iterations"]
+    np.testing.assert_allclose(model.training.costs, expected.training.costs, rtol=1e-9)
+    assert model.training.sizes == expected.training.sizes
+    assert model.training.iterations == expected.training.iterations
 
 
 def assert_undisturbed_output(out):
@@ -69,18 +69,18 @@ def assert_undisturbed_output(out):
     summary, expected = json.loads((out / "summary.json").read_text()), undisturbed()
     assert summary["engine"] == "spark" and (out / "_SUCCESS").exists()
     clusters = pq.read_table(out / "assignments.parquet")["cluster"]
-    assert np.bincount(clusters).tolist() == expected.training["sizes"]
+    assert np.bincount(clusters).tolist() == expected.training.sizes
     if summary["command"] == "fit":
         centers = [list(cluster["center"].values()) for cluster in summary["clusters"]]
         np.testing.assert_array_equal(centers, expected.centers)
-        assert summary["iterations"] == expected.training["iterations"]
+        assert summary["iterations"] == expected.training.iterations
 
 
 def assert_one_set_of_rows_is_fitted(rows):
     assert len({rows.agg(F.sum("x")).head()[0] for _ in range(2)}) == 2, "it is deterministic"
     with train(FrameTable(rows), SETTINGS, scored=False) as trained:
         assert 0.45 * ROWS < trained.survey.rows < 0.55 * ROWS
-        assert sum(trained.model.training["sizes"]) == trained.survey.rows
+        assert sum(trained.model.training.sizes) == trained.survey.rows
 
 
 class Disturbed(FrameTable, Progress):

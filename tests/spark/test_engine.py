@@ -84,8 +84,8 @@ def purposes_of_fit(spark, room, settings):
         model = fit(FrameTable(frame(spark)), settings)
     expected = fit(ArrowTable(table()), settings)
     np.testing.assert_array_equal(model.centers, expected.centers)
-    assert model.training["iterations"] == expected.training["iterations"]
-    return [call.args[2] for call in runs.call_args_list], model.training["iterations"]
+    assert model.training.iterations == expected.training.iterations
+    return [call.args[2] for call in runs.call_args_list], model.training.iterations
 
 
 @pytest.mark.spark35
