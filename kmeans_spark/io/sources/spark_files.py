@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from kmeans_spark.io.sources import transaction_logs as logs
 from kmeans_spark.io.sources.listing import (
     Listing,
     added_columns,
@@ -27,7 +28,6 @@ from kmeans_spark.io.sources.listing import (
 )
 from kmeans_spark.spark.frames import column
 from kmeans_spark.spark.shipping import is_connect
-from kmeans_spark.tables import transaction_logs as logs
 
 # A look for a log takes several requests, so a remote table's partitions are only sampled.
 PROBED_PARTITIONS = 32
