@@ -36,6 +36,7 @@ class Reference:
     categorical: int = 0
     gamma: float = 1.0
     scores: np.ndarray | None = None  # by code
+    category_weights: np.ndarray | None = None  # by categorical column
 
     def costs(self, rows, centers):
         width = rows.shape[1] - self.categorical
@@ -44,10 +45,13 @@ class Reference:
             a, b = rows[:, column, None], centers[None, :, column]
             if column < width:
                 numbers += np.abs(a - b) if self.algorithm == "kmedians" else (a - b) ** 2
-            elif self.scores is None:
-                mismatches += a != b
+                continue
+            weight = 1 if self.category_weights is None else self.category_weights[column - width]
+            if self.scores is None:
+                mismatches += weight * (a != b)
             else:
-                mismatches += (self.scores[a.astype(int)] - self.scores[b.astype(int)]) ** 2
+                gaps = self.scores[a.astype(int)] - self.scores[b.astype(int)]
+                mismatches += weight * gaps**2
         return numbers + self.gamma * mismatches
 
     def center(self, rows, weights):

@@ -17,7 +17,8 @@ MANY_COLUMNS = 16  # from this many columns on, a vectorized sum beats adding th
 class Distance:
     """cost = the squared (or absolute) differences of the numbers + gamma x the category costs.
 
-    Two categories cost 1 when they differ, or, if they have levels, the squared difference.
+    Two categories cost 1 when they differ, or, if they have levels, the squared difference,
+    times their column's weight.
     The square root of a squared cost, and an absolute cost itself, obey the triangle inequality;
     that is the `metric` in which bounds are kept.
     """
@@ -27,14 +28,18 @@ class Distance:
     # The first code of each categorical column, and one past the last code.
     offsets: Array = field(default_factory=lambda: np.zeros(1, np.int64))
     levels: Array = field(default_factory=lambda: np.empty(0))  # per code; NaN where it has none
+    # Per categorical column, and positive; empty when every weight is 1.
+    category_weights: Array = field(default_factory=lambda: np.empty(0))
 
     @cached_property
-    def terms(self) -> tuple[bool, float, Array]:
+    def terms(self) -> tuple[bool, float, Array, Array]:
         """The terms of the formula, as the kernels take them."""
-        return self.squared, float(self.gamma), np.array(self.levels, np.float64)
+        weights = self.category_weights if len(self.category_weights) else [1] * self.categorical
+        levels, weights = np.array(self.levels, np.float64), np.array(weights, np.float64)
+        return self.squared, float(self.gamma), levels, weights
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Distance, (self.squared, self.gamma, self.offsets, self.levels)
+        return Distance, tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
     @property
     def categorical(self) -> int:
@@ -100,7 +105,7 @@ def wide_cost(
 def row_cost(
     numbers: Array, codes: Array, row: Any, centers: Array, center: Any, terms: Any
 ) -> float:
-    squared, gamma, levels = terms
+    squared, gamma, levels, weights = terms
     width = numbers.shape[1]
     total = 0.0
     if width >= MANY_COLUMNS:
@@ -111,7 +116,8 @@ def row_cost(
             total += gap * gap if squared else gap
     mismatch = 0.0
     for column in range(codes.shape[1]):
-        mismatch += category_cost(codes[row, column], int(centers[center, width + column]), levels)
+        own = int(centers[center, width + column])
+        mismatch += weights[column] * category_cost(codes[row, column], own, levels)
     return total + gamma * mismatch
 
 

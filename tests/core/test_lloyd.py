@@ -1,5 +1,6 @@
 """The loop, with every objective, against the naive reference."""
 
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,7 @@ from kmeans_spark.core.engine import LocalEngine, LocalShard
 from kmeans_spark.core.kernels.nearest import CenterIndex
 from kmeans_spark.core.kernels.simd import PACK
 from kmeans_spark.core.lloyd import lloyd
-from kmeans_spark.core.objectives import Means, Medians, Modes, Objective
+from kmeans_spark.core.objectives import Means, Medians, Modes, Objective, Prototypes
 from kmeans_spark.core.problem import Problem
 from kmeans_spark.core.pruning.state import assigned
 from kmeans_spark.core.stopping import History, Limits
@@ -82,12 +83,14 @@ def test_each_iteration_matches_the_reference(
     block = Block.of(numbers, codes, weights if weighted else None)
     rows = block.as_centers()
     start = rows[rng.permutation(count)[:k]]
+    by_column = rng.choice([0.125, 1, 3, 20], categorical) if seed % 2 else None
+    reference = Reference(algorithm, categorical, 0.75, category_weights=by_column)
     try:
-        expected = Reference(algorithm, categorical, 0.75).iterations(rows, weights, start)
+        expected = reference.iterations(rows, weights, start)
     except Ambiguous:
         assume(False)
     offsets, scores = LEVELS * np.arange(categorical + 1), np.full(LEVELS * categorical, np.nan)
-    objective = Objective.registry[algorithm].of(0.75, offsets, scores)
+    objective = Objective.registry[algorithm].of(0.75, offsets, scores, by_column)
     with mock.patch.object(assignment, "group_count", lambda k, *_: min(groups, -(-k // PACK))):
         run, seen = traced(problem_of(block, objective, [min(cut, count) for cut in cuts]), start)
     assert run.ending == "no label changed"
@@ -109,17 +112,40 @@ def test_scored_categories_match_the_reference_until_they_cycle(seed):
     codes = rng.integers(LEVELS, size=(60, 3)) + LEVELS * np.arange(3)
     scores, block = rng.normal(size=3 * LEVELS), Block.of(np.empty((60, 0)), codes)
     rows = block.as_centers()
+    by_column = rng.uniform(0.1, 5, 3) if seed % 2 else None
+    reference = Reference("kmodes", 3, 1.0, scores, by_column)
     try:
-        expected = Reference("kmodes", 3, 1.0, scores).iterations(rows, np.ones(60), rows[:3], 50)
+        expected = reference.iterations(rows, np.ones(60), rows[:3], 50)
     except Ambiguous:
         assume(False)
-    run, seen = traced(
-        problem_of(block, Modes(Distance(True, 1.0, LEVELS * np.arange(4), scores))), rows[:3]
-    )
+    objective = Modes.of(1.0, LEVELS * np.arange(4), scores, by_column)
+    run, seen = traced(problem_of(block, objective), rows[:3])
     assert run.ending == ("cycle" if len(expected) == 50 else "no label changed")
     for (centers, step), (right, _, cost) in zip(seen, expected, strict=False):
         np.testing.assert_array_equal(centers, right)
         assert step.cost == pytest.approx(cost, rel=1e-9)
+
+
+@given(seed=st.integers(0, 2**32))
+def test_an_unseen_category_costs_the_weight_of_its_column(seed):
+    rng, offsets = np.random.default_rng(seed), LEVELS * np.arange(4)
+    codes, by_column = rng.integers(LEVELS, size=(80, 3)) + offsets[:3], 8.0 ** rng.normal(size=3)
+    codes[20:][rng.random((60, 3)) < 0.4] = -1
+    block = Block.of(rng.normal(size=(80, 2)), codes)
+    rows = block.as_centers()
+    distance = Prototypes.of(0.5, offsets, np.full(3 * LEVELS, np.nan), by_column).distance
+    distance = pickle.loads(pickle.dumps(distance))
+    right = Reference("kprototypes", 3, 0.5, category_weights=by_column).costs(rows, rows[:20])
+    np.testing.assert_allclose(distance.matrix(block, rows[:20]), right, rtol=1e-12)
+    labels, second = CenterIndex.of(distance, rows[:20]).labels_and_second(block)
+    np.testing.assert_array_equal(labels, right.argmin(axis=1))
+    np.testing.assert_allclose(second, np.sort(right)[:, 1], rtol=1e-2)
+
+
+@pytest.mark.parametrize("by_column", [[1], [1, 0], [1, np.nan], [np.inf, 1]])
+def test_unfit_category_weights_are_refused(by_column):
+    with pytest.raises(ValueError, match="one positive weight"):
+        Modes.of(1.0, np.array([0, 2, 4]), np.full(4, np.nan), by_column)
 
 
 @pytest.mark.parametrize(("count", "width", "k"), [(5000, 2, 100), (4000, 16, 32), (3000, 130, 70)])

@@ -58,7 +58,7 @@ def search(
     exact: Any, rows: Array, packed: Any, bounds: Any, fresh: bool, tile: Any, labels: Array
 ) -> int:
     """See `CenterIndex.search`. `exact` has what `row_cost` needs: rows, centers and terms."""
-    numbers, codes, _, (squared, _, _) = exact
+    numbers, codes, _, (squared, _, _, _) = exact
     # A float32 sum of n terms is off by at most n / 2**24 of itself.
     rel_error, ties = np.float32((numbers.shape[1] + codes.shape[1] + 32) * 2.0**-24), 0
     for start in range(0, len(rows), len(tile.abs_error)):
@@ -88,7 +88,8 @@ def _gather(numbers: Array, codes: Array, rows: Array, size: int, packed: Any, t
             tile.numbers[i, column] = (numbers[row, column] - packed.origin[column]) * packed.scale
     for i in range(size if codes.shape[1] else 0):
         for column in range(codes.shape[1]):
-            tile.codes[i, column] = (codes[np.uint32(rows[i]), column] + 1) * PACK
+            code = codes[np.uint32(rows[i]), column]
+            tile.codes[i, column] = (column if code < 0 else codes.shape[1] + code) * PACK
 
 
 @inlined

@@ -22,7 +22,7 @@ class PackedCenters(NamedTuple):
     """One set of centers. A slot is a position in a pack; spare slots hold no center."""
 
     numbers: Array  # (packs, d, PACK) float32: (center - origin) x scale
-    categories: Array  # (packs, codes + 1, PACK) float32: the cost of each code; unseen first
+    categories: Array  # (packs, c + codes, PACK) float32: costs; each column's unseen code first
     start: Array  # (slots,) float32: 0, or infinity in a spare slot
     abs_error: Array  # (slots,) float32: the rounding error of a distance from this center
     tag_mask: int  # the low bits of an estimated cost that hold its slot within the group
@@ -50,7 +50,7 @@ class Packing(NamedTuple):
         some = numbers[:: k // SAMPLED_CENTERS + 1]
         origin = some[np.einsum("ij,ij->i", some, some).argsort()[len(some) // 2]].copy()
         sizes = sorted(np.abs(some - origin).max(axis=1, initial=0.0).tolist())
-        mismatch = distance.gamma**0.5 if distance.categorical else 0
+        mismatch = (distance.gamma * distance.terms[3].max(initial=0.0)) ** 0.5
         typical = max(sizes[len(some) // 2] or sizes[-1], mismatch)
         edges = np.array([group * packs // groups for group in range(groups + 1)])
         center_in = np.full(packs * PACK, -1, np.int32)
@@ -65,7 +65,7 @@ class Packing(NamedTuple):
         return len(self.edges) - 1
 
     def pack(self, distance: Distance, centers: Centers) -> PackedCenters:
-        packs, codes = int(self.edges[-1]), len(distance.levels) + 1 if distance.categorical else 0
+        packs, codes = int(self.edges[-1]), distance.categorical + len(distance.levels)
         packed = PackedCenters(
             _aligned((packs, len(self.origin), PACK)),
             _aligned((packs, codes, PACK)),
@@ -106,9 +106,12 @@ def _neighbors_together(numbers: Array, members: Array, edges: Array) -> Array:
 @kernel
 def _fill(centers: Array, terms: Any, offsets: Array, packed: Any) -> None:
     """Write the centers into `packed`. A category costs a mismatch by default."""
-    squared, gamma, levels = terms
-    width, unit = len(packed.origin), gamma * packed.scale**2
-    packed.categories[:] = unit
+    squared, gamma, levels, weights = terms
+    width, unit, first = len(packed.origin), gamma * packed.scale**2, len(weights)
+    for table in packed.categories:
+        for column in range(first):
+            table[column] = unit * weights[column]
+            table[first + offsets[column] : first + offsets[column + 1]] = unit * weights[column]
     for slot in range(len(packed.center_in)):
         center, pack, lane = packed.center_in[slot], slot // PACK, slot % PACK
         packed.start[slot] = 0.0 if center >= 0 else np.inf
@@ -123,17 +126,18 @@ def _fill(centers: Array, terms: Any, offsets: Array, packed: Any) -> None:
         packed.abs_error[slot] = ROUNDING * (np.sqrt(size) if squared else size) + TINY
         for column in range(len(offsets) - 1):
             own = int(centers[center, width + column])
-            packed.categories[pack, own + 1, lane] = 0
+            packed.categories[pack, first + own, lane] = 0
             if np.isnan(levels[own]):
                 continue
             for code in range(offsets[column], offsets[column + 1]):
-                packed.categories[pack, code + 1, lane] = unit * category_cost(code, own, levels)
+                cost = weights[column] * category_cost(code, own, levels)
+                packed.categories[pack, first + code, lane] = unit * cost
 
 
 @kernel
 def add_drift(before: Array, after: Array, terms: Any, packing: Any, drift: Array) -> float:
     """Add each center's move, and each group's longest, to `drift`, rounding up."""
-    (squared, gamma, levels), (center_in, _, edges, origin, scale) = terms, packing
+    (squared, gamma, levels, weights), (center_in, _, edges, origin, scale) = terms, packing
     k, width, longest = len(after), len(origin), 0.0
     for group in range(len(edges) - 1):
         furthest = 0.0
@@ -143,7 +147,7 @@ def add_drift(before: Array, after: Array, terms: Any, packing: Any, drift: Arra
             cost = wide_cost(before, center, after, center, width, squared)
             for column in range(width, after.shape[1]):
                 old, new = int(before[center, column]), int(after[center, column])
-                cost += gamma * category_cost(new, old, levels)
+                cost += gamma * weights[column - width] * category_cost(new, old, levels)
             move = (np.sqrt(cost) if squared else cost) * scale
             if move > 0:
                 drift[center] = (drift[center] + move) * (1 + 2.0**-23)

@@ -91,16 +91,17 @@ def _varying_numbers(sums: Array, centers: Array, origin: Array, cluster: int) -
 def varying_costs(
     sums: Array, centers: Array, origin: Array, terms: Any, offsets: Array, costs: Array
 ) -> None:
-    width, (_, gamma, levels) = len(origin), terms
+    width, (_, gamma, levels, weights) = len(origin), terms
     for cluster in range(len(centers)):
         weight, mismatch = _total(sums, cluster, -1), 0.0
         for column in range(len(offsets) - 1):
             own = int(centers[cluster, width + column])
             if np.isnan(levels[own]):
-                mismatch += weight - _total(sums, cluster, width + own)
+                mismatch += weights[column] * (weight - _total(sums, cluster, width + own))
                 continue
             for code in range(offsets[column], offsets[column + 1]):
-                mismatch += _total(sums, cluster, width + code) * category_cost(code, own, levels)
+                cost = weights[column] * category_cost(code, own, levels)
+                mismatch += _total(sums, cluster, width + code) * cost
         numeric = _varying_numbers(sums, centers, origin, cluster)
         costs[cluster] = weight * numeric + gamma * mismatch
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kmeans_spark.core.block import Array, Centers
 from kmeans_spark.core.distance import Distance
@@ -17,7 +18,9 @@ class Medians(Objective, name="kmedians"):
     patience = 6
 
     @classmethod
-    def of(cls, gamma: float, offsets: Array, levels: Array) -> Self:
+    def of(
+        cls, gamma: float, offsets: Array, levels: Array, category_weights: ArrayLike | None = None
+    ) -> Self:
         return cls(Distance(squared=False))
 
     @classmethod

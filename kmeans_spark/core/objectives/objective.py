@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kmeans_spark.core.block import Array, Centers
 from kmeans_spark.core.distance import Distance
@@ -46,9 +47,14 @@ class Objective:
         return Objective.registry[algorithm if distance == "euclidean" else distance]
 
     @classmethod
-    def of(cls, gamma: float, offsets: Array, levels: Array) -> Self:
-        """The objective with its distance, for these categorical columns."""
-        return cls(Distance(True, gamma, offsets, levels))
+    def of(
+        cls, gamma: float, offsets: Array, levels: Array, category_weights: ArrayLike | None = None
+    ) -> Self:
+        """The objective with its distance, for these categorical columns and their weights."""
+        weights = np.array([] if category_weights is None else category_weights, np.float64)
+        if len(weights) not in (0, len(offsets) - 1) or not all(0 < w < np.inf for w in weights):
+            raise ValueError(f"Each categorical column needs one positive weight, not {weights}.")
+        return cls(Distance(True, gamma, offsets, levels, weights))
 
     @classmethod
     def column_factors(cls, names: Sequence[str]) -> Array | None:
