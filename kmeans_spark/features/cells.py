@@ -22,14 +22,14 @@ MISSING = frozenset(
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
 )
 SYMBOLS = "$€£¥%"
-_GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_SEPARATORS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 PLAIN_NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 _NUMBER, _ISO_DAY = f"^{PLAIN_NUMBER}$", r"^\d{4}[-/]\d\d?[-/]\d"
 
 
 def grouped_number(decimal: str) -> str:
     """The pattern of a number with thousands separators."""
-    marks = _GAPS + ("," if decimal == "." else ".")
+    marks = _SEPARATORS + ("," if decimal == "." else ".")
     return rf"[-+]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+([{decimal}]\d*)?"
 
 
@@ -85,7 +85,8 @@ def is_vector(kind: pa.DataType) -> bool:
     return parts == ["type", "size", "indices", "values"]
 
 
-def place(first_row: int | None, position: int) -> str:
+def row_note(first_row: int | None, position: int) -> str:
+    """For a message: the row's number in its file, where that is known."""
     return "" if first_row is None else f" (row {first_row + position})"
 
 
@@ -136,7 +137,7 @@ def _parse(column: pa.Array, name: str, cells: CellFormat, first_row: int | None
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     if name in cells.symbols:
         text = pc.replace_substring_regex(
-            text, rf"[\s{_GAPS}]*[{cells.symbols[name]}][\s{_GAPS}]*", ""
+            text, rf"[\s{_SEPARATORS}]*[{cells.symbols[name]}][\s{_SEPARATORS}]*", ""
         )
     if cells.grouped:
         joined = pc.replace_substring_regex(text, rf"[^-+\d{decimal}]", "")
@@ -159,7 +160,7 @@ def _parse(column: pa.Array, name: str, cells: CellFormat, first_row: int | None
     elif re.search(r"\d[.,]\d", value):
         hint = Advice(" If its decimal mark was misread, pass ", Setting("decimal"), ".")
     raise Misread(
-        f'Column "{name}" has the text "{value[:80]}" among numbers{place(first_row, at)}. '
+        f'Column "{name}" has the text "{value[:80]}" among numbers{row_note(first_row, at)}. '
         "Correct it",
         Advice(", name it in ", Setting("na_values")),
         Advice(", or name the column in ", Setting("categorical")),
@@ -224,7 +225,7 @@ def to_matrix(
     lengths = list_lengths(column)
     if (at := pc.index(pc.not_equal(lengths, width), True).as_py()) >= 0:
         raise Misread(
-            f'Column "{name}" has a list of {lengths[at]} values{place(first_row, at)} where '
+            f'Column "{name}" has a list of {lengths[at]} values{row_note(first_row, at)} where '
             f"{width} are expected. Every row needs the same length."
         )
     present = lengths.is_valid().to_numpy(zero_copy_only=False)

@@ -10,16 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeans_spark.core.block import Array, Block, Centers, Matrix, is_sparse
+from kmeans_spark.core.block import Array, Block, Centers, Matrix, dense, is_sparse
 from kmeans_spark.core.errors import InputError, Setting
 from kmeans_spark.features.categories import Lookup
-from kmeans_spark.features.cells import CellFormat, place
+from kmeans_spark.features.cells import CellFormat, row_note
 from kmeans_spark.features.reader import Column, RawBlock, Reader, spans
 
-SHOWN_DIGITS = (
-    14  # undoing the scaling leaves noise in the last digits: 3 would be 2.9999999999999996
-)
-
+SHOWN_DIGITS = 14  # undoing the scaling leaves noise beyond these: 3 would be 2.9999999999999996
 _lookup = lru_cache(maxsize=64)(Lookup)  # every block of a table has much the same stray spellings
 
 
@@ -147,13 +144,10 @@ class Encoder:
             return numbers, None
         if self.missing == "error":
             row = int(np.argmax(lacking))
-            name = next(
-                n
-                for n, at in spans(self.numeric).items()
-                if _rows_with_gaps(numbers[[row]][:, at])[0]
-            )
+            cells = ~np.isfinite(dense(numbers[[row]])[0])
+            name = next(name for name, at in spans(self.numeric).items() if cells[at].any())
             raise InputError(
-                f'Column "{name}" has a missing, NaN or infinite number{place(first_row, row)}. '
+                f'Column "{name}" has a missing, NaN or infinite number{row_note(first_row, row)}. '
                 "Correct it, or choose another rule with ",
                 Setting("missing"),
                 ".",
@@ -174,9 +168,8 @@ class Encoder:
         zero = norms == 0
         if self.missing == "error" and zero.any():
             raise InputError(
-                "A row is all "
-                f"zeros{place(first_row, int(np.argmax(zero)))}, so it has no direction for "
-                "the cosine distance. Remove it, or choose another rule with ",
+                f"A row is all zeros{row_note(first_row, int(np.argmax(zero)))}, so it has no "
+                "direction for the cosine distance. Remove it, or choose another rule with ",
                 Setting("missing"),
                 ".",
             )
@@ -217,9 +210,8 @@ class Encoder:
 
 
 CHANGED = (
-    "The input gave different rows when it was read again, so it is "
-    "not deterministic or it changed "
-    "during the fit. Write it to storage, or checkpoint it, and fit on that."
+    "The input gave different rows when it was read again, so it is not deterministic or it "
+    "changed during the fit. Write it to storage, or checkpoint it, and fit on that."
 )
 
 

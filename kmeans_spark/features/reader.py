@@ -12,10 +12,12 @@ import pyarrow as pa
 from kmeans_spark.core.block import BLOCK_BYTES, BLOCK_ROWS, Array, Matrix, frozen, is_sparse
 from kmeans_spark.core.errors import Advice, InputError, Setting
 from kmeans_spark.core.kernels.compiling import kernel, reordered
-from kmeans_spark.features.cells import CellFormat, place, to_categories, to_matrix, to_numbers
+from kmeans_spark.features.cells import CellFormat, row_note, to_categories, to_matrix, to_numbers
 
 LARGEST_NUMBER = 1e140  # its square, summed over any table, still fits a float64
-COPY_CELLS = 1 << 16  # columns are woven into rows this many values at a time, within the cache
+COPY_CELLS = (
+    1 << 16
+)  # columns are interleaved into rows this many values at a time, within the cache
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ def checked_weights(values: Array, name: str, first_row: int | None) -> Array:
     if len(bad):
         value = "a missing value" if np.isnan(values[bad[0]]) else f"the value {values[bad[0]]:g}"
         raise InputError(
-            f'The weight column "{name}" has {value}{place(first_row, int(bad[0]))}. '
+            f'The weight column "{name}" has {value}{row_note(first_row, int(bad[0]))}. '
             "Every weight must be a finite number, 0 or more."
         )
     return np.asarray(values, np.float64)

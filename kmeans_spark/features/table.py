@@ -21,9 +21,11 @@ NARROW = 256  # sparse vectors up to this length are faster, and hardly larger, 
 SPARSE_SHARE = 0.25  # longer ones stay sparse when no more than this share is stored
 PROBED_ROWS = 20  # looked at to learn a list column's length, and whether it is sparse
 WEIGHT = "sample_weight"  # the column that weights given beside an array become
-CACHED_BYTES = 6 << 20  # rows that are used once are checked and assigned while in the cache
-VIEW_BYTES = 256 << 20  # an array's blocks cost no copy, and fewer of them have fewer sums to merge
-SHARED_BYTES = 1 << 20  # a smaller part of the rows is not worth another thread
+CACHED_BYTES = 6 << 20  # rows that are read only once go in parts that fit the CPU's cache
+VIEW_BYTES = (
+    256 << 20
+)  # an array's blocks are views, so they can be large, with fewer sums to merge
+LEAST_THREAD_BYTES = 1 << 20  # a smaller part of the rows is not worth another thread
 
 
 class Table(Protocol):
@@ -178,7 +180,7 @@ def _parts(numbers: Matrix, more_bytes: int, most_bytes: int = BLOCK_BYTES) -> i
     """How many blocks to make: one per thread where that pays, and none too large."""
     nbytes, threads = matrix_bytes(numbers) + more_bytes, thread_count()
     needed = max(-(-nbytes // most_bytes), -(-numbers.shape[0] // BLOCK_ROWS))
-    return max(min(-(-needed // threads) * threads, nbytes // SHARED_BYTES), 1)
+    return max(min(-(-needed // threads) * threads, nbytes // LEAST_THREAD_BYTES), 1)
 
 
 def array_as_table(

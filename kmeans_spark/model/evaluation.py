@@ -18,10 +18,7 @@ def count_labels(model: Model, label: str, shard: Shard) -> Sum[Counter[tuple[in
     """The rows of each cluster and label."""
     assigned = model.assign(shard.raw)
     codes, vocabulary = shard.raw.categories_of(label)
-    codes, values = (
-        codes if assigned.usable is None else codes[assigned.usable],
-        vocabulary.to_pylist(),
-    )
+    codes, values = codes[... if assigned.usable is None else assigned.usable], vocabulary.tolist()
     pairs, counts = np.unique(
         assigned.labels.astype(np.int64) * len(values) + codes, return_counts=True
     )
@@ -31,12 +28,8 @@ def count_labels(model: Model, label: str, shard: Shard) -> Sum[Counter[tuple[in
 
 def count_switched(model: Model, previous: Model, shard: Shard) -> Sum[Array]:
     """How many rows both models place, and how many of those they place differently."""
-    lenient = replace(
-        previous,
-        encoder=replace(
-            previous.encoder, missing="impute" if previous.encoder.fill is not None else "skip"
-        ),
-    )
+    missing = "skip" if previous.encoder.fill is None else "impute"
+    lenient = replace(previous, encoder=replace(previous.encoder, missing=missing))
     now, then = (
         a.per_raw_row(a.labels, -1) for a in (model.assign(shard.raw), lenient.assign(shard.raw))
     )

@@ -83,17 +83,8 @@ class Model:
     def id(self) -> str:
         """Equal for models that predict alike."""
         encoder = self.encoder
-        digest = hashlib.sha256(
-            repr(
-                (
-                    self.algorithm,
-                    self.distance,
-                    float(self.gamma),
-                    encoder.names,
-                    encoder.categorical,
-                )
-            ).encode()
-        )
+        form = self.algorithm, self.distance, float(self.gamma), encoder.names, encoder.categorical
+        digest = hashlib.sha256(repr(form).encode())
         for array in (self.centers, encoder.shift, encoder.scale, encoder.fill):
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()[:16]

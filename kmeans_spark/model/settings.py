@@ -65,57 +65,51 @@ class Checked(BaseModel):
 
 class Settings(Checked):
     k: int | str | None = Field(
-        default=None, description="Clusters: a number, a range such as 2..12, or auto (2..20)."
+        None, description="Clusters: a number, a range such as 2..12, or auto (2..20)."
     )
     algorithm: str | None = Field(
-        default=None,
+        None,
         description="kmeans, kmedians, kmodes or kprototypes. By default, by the features' types.",
     )
     distance: Literal["euclidean", "cosine"] = Field(
-        default="euclidean", description="For k-means: euclidean or cosine."
+        "euclidean", description="For k-means: euclidean or cosine."
     )
-    bisecting: bool = Field(default=False, description="Grow the clusters by splitting.")
+    bisecting: bool = Field(False, description="Grow the clusters by splitting.")
     min_split: float = Field(
-        default=0,
+        0,
         ge=0,
         description="When bisecting, split no cluster of less weight (under 1: a share).",
     )
     features: Names = Field(
-        default=(), description="Columns to cluster on. By default, every suitable one."
+        (), description="Columns to cluster on. By default, every suitable one."
     )
-    exclude: Names = Field(default=(), description="Columns to leave out.")
-    categorical: Names = Field(default=(), description="Numeric columns to treat as categories.")
-    label: str | None = Field(
-        default=None, description="A column to cross-tabulate with the clusters."
-    )
-    weight: str | None = Field(default=None, description="A column of row weights.")
+    exclude: Names = Field((), description="Columns to leave out.")
+    categorical: Names = Field((), description="Numeric columns to treat as categories.")
+    label: str | None = Field(None, description="A column to cross-tabulate with the clusters.")
+    weight: str | None = Field(None, description="A column of row weights.")
     describe: Names = Field(
-        default=(), description="Columns to profile per cluster without clustering on them."
+        (), description="Columns to profile per cluster without clustering on them."
     )
     scale: Literal["auto", "none", "standard", "robust", "minmax"] = Field(
-        default="auto", description="none, standard, robust, minmax or auto."
+        "auto", description="none, standard, robust, minmax or auto."
     )
     missing: Literal["skip", "impute", "error"] = Field(
-        default="skip", description="A missing number: skip, impute or error."
+        "skip", description="A missing number: skip, impute or error."
     )
     max_skipped: float = Field(
-        default=0.1, ge=0, le=1, description="Fail when a larger share of rows is skipped."
+        0.1, ge=0, le=1, description="Fail when a larger share of rows is skipped."
     )
     levels: dict[str, float] | dict[str, dict[str, float]] | None = Field(
-        default=None, description="Scores for ordered categories, as in y=1,?=0,n=-1."
+        None, description="Scores for ordered categories, as in y=1,?=0,n=-1."
     )
-    gamma: float | None = Field(
-        default=None, ge=0, description="The weight of a mismatch in k-prototypes."
-    )
-    init: str = Field(default="auto", description="auto, k-means++, random, or a table of centers.")
-    n_init: int = Field(default=1, ge=1, description="Restarts; the lowest cost wins.")
-    max_iter: int = Field(default=MAX_ITER, ge=0, description="The most center updates.")
-    tol: float = Field(
-        default=0, ge=0, description="Also stop when no center moves further than this."
-    )
-    seed: int = Field(default=0, description="The same rows and seed give the same model.")
+    gamma: float | None = Field(None, ge=0, description="The weight of a mismatch in k-prototypes.")
+    init: str = Field("auto", description="auto, k-means++, random, or a table of centers.")
+    n_init: int = Field(1, ge=1, description="Restarts; the lowest cost wins.")
+    max_iter: int = Field(MAX_ITER, ge=0, description="The most center updates.")
+    tol: float = Field(0, ge=0, description="Also stop when no center moves further than this.")
+    seed: int = Field(0, description="The same rows and seed give the same model.")
     fit_rows: int | None = Field(
-        default=None, ge=1, description="Fit on a sample of this many rows, then assign all."
+        None, ge=1, description="Fit on a sample of this many rows, then assign all."
     )
 
     @field_validator("k", mode="before")

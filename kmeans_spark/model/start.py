@@ -12,7 +12,7 @@ from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import Advice, InputError, Setting
 from kmeans_spark.core.fit import SEEDINGS
 from kmeans_spark.features.cells import CellFormat, to_categories
-from kmeans_spark.features.encoder import Encoder
+from kmeans_spark.features.encoder import Encoder, Spelling
 from kmeans_spark.features.reader import Column
 from kmeans_spark.features.roles import Roles
 from kmeans_spark.features.table import Table, array_as_table
@@ -27,6 +27,10 @@ class Start:
     cells: CellFormat = field(default_factory=CellFormat)
     by_position: bool = False  # the table's column names mean nothing
     previous: Model | None = None
+
+    @property
+    def spelling(self) -> Spelling:
+        return self.previous.encoder.spelling if self.previous else Spelling()
 
     def completed(self, settings: Settings, table: Table) -> Settings:
         """The settings, with what the previous model supplies where the user said nothing."""
@@ -89,12 +93,9 @@ class Start:
         earlier = encoded[-1] if self.previous else None
         if self.centers is not None:
             return encoded[0], earlier
-        afresh = (
-            "init" in settings.model_fields_set or settings.init in SEEDINGS or settings.bisecting
-        )
-        return earlier if earlier is not None and settings.k == len(
-            earlier
-        ) and not afresh else None, earlier
+        searches = "init" in settings.model_fields_set or settings.init in SEEDINGS
+        continues = earlier is not None and settings.k == len(earlier)
+        return earlier if continues and not (searches or settings.bisecting) else None, earlier
 
     def _tables(
         self, names: tuple[str, ...], numeric: tuple[Column, ...]

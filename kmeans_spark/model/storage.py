@@ -121,9 +121,8 @@ def from_data(
         row = data.slice(int(np.argmax(data["generation"].to_numpy())), 1)
         if (version := row["format_version"][0].as_py()) > FORMAT_VERSION:
             raise InputError(
-                f'The model at "{path}" has format version {version}, and '
-                "this kmeans-spark reads up to "
-                f"{FORMAT_VERSION}. Upgrade kmeans-spark."
+                f'The model at "{path}" has format version {version}, and this kmeans-spark reads '
+                f"up to {FORMAT_VERSION}. Upgrade kmeans-spark."
             )
         description, centers = row["description"][0].as_py(), row["centers"][0].values.to_numpy()
         if _digest(description, centers) != row["sha256"][0].as_py():
@@ -147,9 +146,8 @@ def mllib_files(model: Model) -> dict[str, bytes]:
     encoder = model.encoder
     if model.algorithm != "kmeans" or encoder.scaled:
         raise InputError(
-            "MLlib can load only k-means on unscaled features, and "
-            f"this model is {model.algorithm} "
-            f"with scaling {encoder.scaling}."
+            "MLlib can load only k-means on unscaled features, and this model is "
+            f"{model.algorithm} with scaling {encoder.scaling}."
         )
     single = len(encoder.numeric) == 1 and encoder.numeric[0].length is not None
     params = {

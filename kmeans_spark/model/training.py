@@ -27,9 +27,7 @@ from kmeans_spark.model.model import Model, Training
 from kmeans_spark.model.settings import AUTO_KS, Settings
 from kmeans_spark.model.start import Start
 
-MOST_STATISTIC_BYTES = (
-    1 << 30
-)  # one pass's sums and counters, at 16 bytes per cluster and number or category
+MOST_STATISTIC_BYTES = 1 << 30  # of one pass's sums, at 16 per cluster and number or category
 ROWS_PER_AUTO_K = 5  # `auto` tries no k that leaves fewer rows per cluster
 
 
@@ -69,9 +67,7 @@ def train(
     settings = start.completed(settings, table)
     roles = _roles(table, settings)
     extras = table.fields(settings.describe)
-    cells = (
-        start.previous.encoder.spelling.applied_to(table.cells) if start.previous else table.cells
-    )
+    cells = start.spelling.applied_to(table.cells)
     progress.stage("Reading the rows")
     with table.load(roles.reader(cells, settings.weight, extras, settings.label)) as engine:
         surveyed = engine.run(partial(survey, roles.guessed), "read the rows")
