@@ -1,74 +1,70 @@
-"""Where a job runs and where its files are: the engine, the SparkSession, and the stores."""
+"""The two back ends of a command, this process and Spark, and the choice between them."""
 
 from __future__ import annotations
 
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from kmeans_spark.cli.options import JobOptions
 from kmeans_spark.cli.spark_session import is_submitted, spark_session
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.io.commit import scratch_beside
-from kmeans_spark.io.options import LOCAL_FORMATS
-from kmeans_spark.io.persistence.models import load_model
+from kmeans_spark.io.options import ReadOptions
+from kmeans_spark.io.sinks.assignments import Assignments, assign_locally, write_on_spark
 from kmeans_spark.io.sources import files
-from kmeans_spark.io.sources.delimited import DelimitedTable
+from kmeans_spark.io.sources.files import DelimitedTable, FileTable, JsonTable, ParquetTable
 from kmeans_spark.io.sources.listing import escaped
 from kmeans_spark.io.sources.sizes import loaded_bytes, memory_limit
+from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.io.stores import LocalStore, Store, local_path, locate
+from kmeans_spark.model.evaluation import Assessment, assess
 from kmeans_spark.model.model import Model
 
-READERS = {"csv": DelimitedTable, "parquet": files.ParquetTable, "json": files.JsonTable}
+if TYPE_CHECKING:
+    from kmeans_spark.io.sources.spark_tables import SparkTable
+
+READERS = {"csv": DelimitedTable, "parquet": ParquetTable, "json": JsonTable}
 MEMORY_SHARE = 0.3  # of the machine's memory that loaded rows may take; scaling makes a second copy
 
+Rows = TypeVar("Rows", bound=InputTable)
+Check = Callable[[Assessment], None]  # raises if the scored rows should not be written
 
-class Places:
+
+class Backend(ABC, Generic[Rows]):
+    """Opens the input, finds the job's other files, and writes the assignments."""
+
+    name: str
+
     def __init__(self, options: JobOptions) -> None:
         self.options = options
-        if options.master and options.remote:
-            raise InputError("Give --master or --remote, not both.")
 
-    @cached_property
-    def on_spark(self) -> bool:
-        engine = self.options.engine
-        if engine == "spark" or (engine is None and is_submitted()):
-            return True
-        cause = self._needs_spark()
-        if engine == "local" and cause:
-            raise InputError(f"--engine local cannot be used with {cause}, which needs Spark.")
-        if engine or cause:
-            return cause is not None
-        return loaded_bytes(list(self._files), self._format) > MEMORY_SHARE * memory_limit()
+    @abstractmethod
+    def open(self, options: ReadOptions) -> Rows: ...
 
-    def _needs_spark(self) -> str | None:
-        options = self.options
-        causes = {
-            "--master": options.master,
-            "--remote": options.remote,
-            "--where": options.where,
-            "a table or URI as input": local_path(options.input) is None,
-            "a URI as --out": local_path(options.out) is None,
-        }
-        for cause in (cause for cause, applies in causes.items() if applies):
-            return cause
-        return None if self._format in LOCAL_FORMATS else f"the format {self._format}"
+    @abstractmethod
+    def write(self, table: Rows, model: Model, wanted: Assignments, folder: str) -> None: ...
 
-    @cached_property
-    def _files(self) -> files.Files:
-        return files.find_files(local_path(self.options.input) or Path())
+    @abstractmethod
+    def predict(
+        self, table: Rows, model: Model, wanted: Assignments | None, folder: str, check: Check
+    ) -> Assessment:
+        """Score the rows, `check` their totals, and write what is `wanted`."""
 
-    @cached_property
-    def _format(self) -> str:
-        if self.options.format or not self._files:
-            return self.options.format or "csv"
-        first = next(iter(self._files))
-        return self.options.format_of(first.name, files.first_bytes(first))
+    def check_shared(self) -> None:
+        """Refuse an output folder that the writers of the assignments cannot reach."""
 
     @cached_property
     def spark(self) -> Any:
+        """Started on first use. The local back end needs it only for a file at a URI."""
         return spark_session(self.options.master, self.options.remote)
+
+    @cached_property
+    def out(self) -> tuple[Store, str]:
+        return self.locate(self.options.out, "--out")
 
     @property
     def is_connect(self) -> bool:
@@ -76,12 +72,60 @@ class Places:
 
         return bool(self.options.remote) or is_connect(self.spark)
 
-    def table(self, spelling: Spelling) -> Any:
-        options = self.options.spelled_like(spelling)
-        if not self.on_spark:
-            if not self._files:
-                raise NoRows(f'The input "{self.options.input}" has no rows.')
-            return READERS[self._format](self._files, options)
+    def can_locate(self, path: str) -> bool:
+        return local_path(path) is not None or not (path.startswith("table:") or self.is_connect)
+
+    def locate(self, path: str, option: str) -> tuple[Store, str]:
+        if path.startswith("table:"):
+            raise InputError(f'{option} "{path}" must be a file or folder, not a table.')
+        if not self.can_locate(path):
+            raise InputError(
+                f'{option} "{path}" cannot be reached over Spark Connect, which has no file '
+                "operations. Use a folder that this machine and the server both mount, or run "
+                "under spark-submit."
+            )
+        direct = local_path(path) is not None and (self.name == "local" or self.is_connect)
+        return locate(path, None if direct else self.spark)
+
+
+class LocalBackend(Backend[FileTable]):
+    name = "local"
+
+    def __init__(self, options: JobOptions) -> None:
+        super().__init__(options)
+        self.format = options.format or "csv"
+        known = self.format in READERS  # another source, such as delta, finds its own files
+        self.files = files.find_files(local_path(options.input) or Path()) if known else {}
+        if not options.format and (first := next(iter(self.files), None)):
+            self.format = options.format_of(first.name, files.first_bytes(first))
+
+    def fits_in_memory(self) -> bool:
+        return loaded_bytes(list(self.files), self.format) <= MEMORY_SHARE * memory_limit()
+
+    def open(self, options: ReadOptions) -> FileTable:
+        if not self.files:
+            raise NoRows(f'The input "{self.options.input}" has no rows.')
+        return READERS[self.format](self.files, options)
+
+    def write(self, table: FileTable, model: Model, wanted: Assignments, folder: str) -> None:
+        assign_locally(table, model, wanted, folder)
+
+    def predict(
+        self,
+        table: FileTable,
+        model: Model,
+        wanted: Assignments | None,
+        folder: str,
+        check: Check,
+    ) -> Assessment:
+        check(assessment := assign_locally(table, model, wanted, folder))
+        return assessment
+
+
+class SparkBackend(Backend["SparkTable"]):
+    name = "spark"
+
+    def open(self, options: ReadOptions) -> SparkTable:
         from kmeans_spark.io.sources.spark_opening import open_on_spark
 
         path, local = self.options.input, local_path(self.options.input)
@@ -93,29 +137,23 @@ class Places:
                     path = escaped(path)
         return open_on_spark(self.spark, path, options)
 
-    def can_locate(self, path: str) -> bool:
-        if local_path(path) is not None:
-            return True
-        return not (path.startswith("table:") or self.is_connect)
+    def write(self, table: SparkTable, model: Model, wanted: Assignments, folder: str) -> None:
+        write_on_spark(table, model, wanted, self.out[0].uri(folder))
 
-    def locate(self, path: str, option: str) -> tuple[Store, str]:
-        if local_path(path) is not None and (not self.on_spark or self.is_connect):
-            return locate(path)
-        if not self.can_locate(path):
-            raise InputError(
-                f'{option} "{path}" must be a file or folder, not a table.'
-                if path.startswith("table:")
-                else f'{option} "{path}" cannot be reached over Spark Connect, which has no file '
-                "operations. Use a folder that this machine and the server both mount, or run "
-                "under spark-submit."
-            )
-        return locate(path, self.spark)
+    def predict(
+        self, table: SparkTable, model: Model, wanted: Assignments | None, folder: str, check: Check
+    ) -> Assessment:
+        # A pass of its own, so that bad input is reported before anything is written.
+        assessment, reader = Assessment.empty(model), model.encoder.reader(table.cells)
+        with table.load(reader, once=True) as engine, suppress(NoRows):
+            assessment = engine.run(partial(assess, model), "assign the rows")
+        check(assessment)
+        if wanted:
+            self.write(table, model, wanted, folder)
+        return assessment
 
-    def model(self, path: str, option: str) -> Model:
-        return load_model(*self.locate(path, option))[0]
-
-    def check_shared(self, store: Store, out: str) -> None:
-        """Executors write the assignments, so a local folder must be one that they see too."""
+    def check_shared(self) -> None:
+        store, out = self.out
         on_this_machine = not self.is_connect and self.spark.sparkContext.master.startswith("local")
         if on_this_machine or not isinstance(store, LocalStore):
             return
@@ -131,3 +169,27 @@ class Places:
             ) from None
         finally:
             store.delete(marker)
+
+
+def backend_for(options: JobOptions) -> Backend[Any]:
+    """The one that is asked for, or else this process if it can read and hold the input."""
+    if options.master and options.remote:
+        raise InputError("Give --master or --remote, not both.")
+    if options.engine == "spark" or (options.engine is None and is_submitted()):
+        return SparkBackend(options)
+    needs_spark = {
+        "--master": options.master,
+        "--remote": options.remote,
+        "--where": options.where,
+        "a table or URI as input": local_path(options.input) is None,
+        "a URI as --out": local_path(options.out) is None,
+    }
+    if not (cause := next((cause for cause, applies in needs_spark.items() if applies), None)):
+        local = LocalBackend(options)
+        if local.format not in READERS:
+            cause = f"the format {local.format}"
+        elif options.engine or local.fits_in_memory():
+            return local
+    if options.engine == "local":
+        raise InputError(f"--engine local cannot be used with {cause}, which needs Spark.")
+    return SparkBackend(options)

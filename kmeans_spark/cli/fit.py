@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+
+import pyarrow as pa
 
 from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import FitOptions
@@ -16,14 +17,13 @@ from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError, near_miss
 from kmeans_spark.core.fit import SEEDINGS
 from kmeans_spark.core.stopping import Step
-from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.reader import picked_rows
 from kmeans_spark.features.roles import require
 from kmeans_spark.io.commit import staged
 from kmeans_spark.io.persistence.checkpoints import Checkpoint
 from kmeans_spark.io.persistence.models import write_files
-from kmeans_spark.io.sinks.assignments import assign_locally, write_on_spark
 from kmeans_spark.io.sinks.centers import centers_csv, read_centers
+from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.start import Start
@@ -36,7 +36,7 @@ from kmeans_spark.report.view import Report
 METHODS = ("auto", *SEEDINGS)
 
 
-class Watched(Progress):
+class FitProgress(Progress):
     """Shows the fit on the terminal, and keeps its checkpoint."""
 
     def __init__(self, terminal: Terminal, checkpoint: Checkpoint | None, n_init: int) -> None:
@@ -55,14 +55,9 @@ class Watched(Progress):
     def step(self, run: int, history: Sequence[Step], centers: Centers) -> None:
         if self.checkpoint:
             self.checkpoint.save(run, history, centers)
-        step = history[-1]
-        self.terminal.iteration(
-            len(history),
-            self._objective.reported_cost(step.cost),
-            step.changed,
-            step.seconds,
-            run + 1 if self._n_init > 1 else None,
-        )
+        cost = self._objective.reported_cost(history[-1].cost)
+        restart = run + 1 if self._n_init > 1 else None
+        self.terminal.iteration(len(history), cost, history[-1], restart)
 
     def recall(self, run: int) -> tuple[Sequence[Step], Centers] | None:
         saved = self.checkpoint.recall(run) if self.checkpoint else None
@@ -86,36 +81,21 @@ class Fit(Job):
 
     def __init__(self, options: FitOptions) -> None:
         self.init_path = None if options.init in METHODS else options.init
-        super().__init__(
-            options,
-            {
-                "the previous model": options.previous,
-                "the starting centers": self.init_path,
-                "--checkpoint": options.checkpoint,
-            },
-        )
+        in_use = {"the previous model": options.previous, "the starting centers": self.init_path}
+        super().__init__(options, in_use | {"--checkpoint": options.checkpoint})
+        if options.previous:
+            self.model = self.load_model(options.previous, "--previous")
 
-    @cached_property
-    def previous(self) -> Model | None:
-        path = self.options.previous
-        return self.places.model(path, "--previous") if path else None
-
-    @property
-    def spelling(self) -> Spelling:
-        return self.previous.encoder.spelling if self.previous else Spelling()
-
-    def on_table(self, table: Any) -> int:
+    def on_table(self, table: InputTable) -> int:
         options, wanted = self.options, self.assignments(table)
         start, settings = self._start(table)
-        checkpoint = (
-            Checkpoint(*self.places.locate(options.checkpoint, "--checkpoint"))
-            if options.checkpoint
-            else None
-        )
-        watched, report = Watched(self.terminal, checkpoint, options.n_init), None
-        with ExitStack() as held:
+        checkpoint = None
+        if options.checkpoint:
+            checkpoint = Checkpoint(*self.backend.locate(options.checkpoint, "--checkpoint"))
+        progress, report = FitProgress(self.terminal, checkpoint, options.n_init), None
+        with ExitStack() as loaded:
             with self.timed("fit"):
-                trained = held.enter_context(train(table, settings, start, watched))
+                trained = loaded.enter_context(train(table, settings, start, progress))
             model, summary, resolved = trained.model, fit_summary(trained), trained.settings
             if not options.no_report:
                 report = self._describe(trained, table, summary)
@@ -125,25 +105,21 @@ class Fit(Job):
             folder = staging.folder
             self.terminal.stage("Writing the output")
             with self.timed("assignments"):
-                if wanted and self.places.on_spark:
-                    write_on_spark(table, model, wanted, self.store.uri(folder))
-                elif wanted:
-                    assign_locally(table, model, wanted, folder)
+                if wanted:
+                    self.backend.write(table, model, wanted, folder)
             write_files(self.store, f"{folder}/model", model_files(model))
             if lists_centers(model):
-                self.store.write(
-                    f"{folder}/centers.csv", centers_csv(model, options.prediction_col)
-                )
+                centers = centers_csv(model, options.prediction_col)
+                self.store.write(f"{folder}/centers.csv", centers)
             if report:
                 self._write_report(report, folder, summary)
-            summary = self.recorded(summary, "fit", "success", settings)
-            self.write_summary(folder, summary)
+            self.record(folder, summary, "fit", "success", settings)
         if checkpoint:
             checkpoint.clear()
         self.terminal.result(summary, options.out)
         return 0
 
-    def _describe(self, trained: Trained, table: Any, summary: Summary) -> Report | None:
+    def _describe(self, trained: Trained, table: InputTable, summary: Summary) -> Report | None:
         """The report's pass. It also gives each cluster in the summary its description."""
         self.terminal.stage("Describing the clusters")
         with self.timed("describe"), _optional("The descriptions and the report", summary):
@@ -165,7 +141,7 @@ class Fit(Job):
                 files["report.html"] = report.html().encode()
             write_files(self.store, folder, files)
 
-    def _start(self, table: Any) -> tuple[Start, FitOptions]:
+    def _start(self, table: InputTable) -> tuple[Start, FitOptions]:
         """Where to start, and the options with the features that a table of centers implies."""
         options, start = self.options, Start()
         if options.init_rows and options.init != "auto":
@@ -173,7 +149,7 @@ class Fit(Job):
         if options.init_rows:
             start = Start(self._rows(table), table.cells)
         elif self.init_path is not None:
-            store, path = self.places.locate(self.init_path, "--init")
+            store, path = self.backend.locate(self.init_path, "--init")
             if not store.exists(path) or store.list(path) is not None:
                 hint = near_miss(self.init_path, METHODS)
                 raise InputError(
@@ -183,28 +159,18 @@ class Fit(Job):
             start, named = read_centers(
                 store.read(path), f'"{self.init_path}"', table.names, options.prediction_col
             )
-            named = [
-                name
-                for name in named
-                if name not in (options.label, options.weight, *options.exclude)
-            ]
+            unused = options.label, options.weight, *options.exclude
+            named = [name for name in named if name not in unused]
             if named and not (options.features or options.previous):
                 options = options.model_copy(update={"features": tuple(named)})
-        return replace(start, previous=self.previous), options
+        return replace(start, previous=self.model), options
 
-    def _rows(self, table: Any) -> Any:
+    def _rows(self, table: InputTable) -> pa.Table:
         require(self.options.features, table.names, "--features")
-        names, pick = (
-            self.options.features or table.names,
-            partial(picked_rows, self.options.init_rows),
-        )
         if table.file_count != 1:
             raise InputError(
                 "--init-rows needs a single input file, since rows have no order otherwise. "
                 "Use --init with a table."
             )
-        return (
-            table.each_partition(names, pick, whole=True)[0]
-            if self.places.on_spark
-            else pick(table.batches(names))
-        )
+        names = self.options.features or table.names
+        return table.in_order(names, partial(picked_rows, self.options.init_rows))

@@ -8,58 +8,64 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from kmeans_spark import __version__
-from kmeans_spark.cli.backends import Places
+from kmeans_spark.cli.backends import backend_for
 from kmeans_spark.cli.options import JobOptions
-from kmeans_spark.cli.out_folder import PROGRAM, check_apart, check_replaceable, check_writable
+from kmeans_spark.cli.out_folder import PROGRAM, OutFolder
 from kmeans_spark.cli.spark_errors import spark_errors_explained
 from kmeans_spark.cli.terminal import Terminal
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.roles import require
 from kmeans_spark.io.commit import recover
+from kmeans_spark.io.persistence.models import load_model
 from kmeans_spark.io.sinks.assignments import Assignments
+from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.io.stores import without_secrets
+from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
+
+LIBRARIES = "numpy", "numba", "pyarrow", "pyspark"  # whose versions are recorded, if loaded
 
 
 class Job:
+    model: Model | None = None  # the saved model in use, which knows how its table was spelled
+
     def __init__(self, options: JobOptions, in_use: dict[str, str | None]) -> None:
         """`in_use` has the paths, by option, that the output must not replace."""
         self.options, self.terminal = options, Terminal(options.quiet)
         self._began, self._timings = time.perf_counter(), dict[str, float]()
-        self.places = Places(options)
-        self.store, self.out = self.places.locate(options.out, "--out")
-        check_writable(self.store, self.out, options)
+        self.backend = backend_for(options)
+        self.store, self.out = self.backend.out
+        self._folder = OutFolder(self.store, self.out, options)
+        self._folder.check_writable()
         recover(self.store, self.out)
         for what, path in ({"the input": options.input} | in_use).items():
-            if path is not None and self.places.can_locate(path):
-                check_apart(self.store, self.out, options, what, self.places.locate(path, what)[1])
-        check_replaceable(self.store, self.out, options)
+            if path is not None and self.backend.can_locate(path):
+                self._folder.check_apart(what, self.backend.locate(path, what)[1])
+        self._folder.check_replaceable()
 
     def run(self) -> int:
         with self.terminal:
-            table = self.places.table(self.spelling)
+            spelling = self.model.encoder.spelling if self.model else Spelling()
+            table = self.backend.open(self.options.spelled_like(spelling))
             while True:
                 try:
                     with spark_errors_explained():
                         return self.on_table(table)
                 except InputError as error:
                     # The first lines may have misled, or Spark may have cut a file inside quotes.
-                    if not (table.delimited and (table := table.reread(error))):
+                    if not (table := table.reread(error)):
                         raise
 
-    @property
-    def spelling(self) -> Spelling:
-        """What the model in use, if any, remembers of its own table."""
+    def load_model(self, path: str, option: str) -> Model:
+        return load_model(*self.backend.locate(path, option))[0]
+
+    def on_table(self, table: InputTable) -> int:
         raise NotImplementedError
 
-    def on_table(self, table: Any) -> int:
-        raise NotImplementedError
-
-    def assignments(self, table: Any) -> Assignments | None:
+    def assignments(self, table: InputTable) -> Assignments | None:
         """What to write for each row. Checked now, so that no fit is wasted."""
         options = self.options
         added = options.prediction_col, options.distance_col
@@ -81,8 +87,7 @@ class Job:
                     f'Column "{field.name}" cannot be written as CSV. '
                     "Use --out-format parquet, or --keep."
                 )
-        if self.places.on_spark:
-            self.places.check_shared(self.store, self.out)
+        self.backend.check_shared()
         return Assignments(kept, added, form)
 
     @contextmanager
@@ -91,32 +96,19 @@ class Job:
         yield
         self._timings[name] = round(time.perf_counter() - began, 3)
 
-    def recorded(
-        self, summary: Summary, command: str, outcome: str, options: JobOptions
-    ) -> Summary:
-        """The summary, with what a scheduler needs to know about the run."""
-        settings = options.model_dump(mode="json")
-        libraries = {
-            name: sys.modules[name].__version__
-            for name in ("numpy", "numba", "pyarrow", "pyspark")
-            if name in sys.modules
+    def record(
+        self, folder: str, summary: Summary, command: str, outcome: str, options: JobOptions
+    ) -> None:
+        """Write summary.json, with what a scheduler needs to know about the run."""
+        self._folder.check_replaceable()  # it may have changed meanwhile
+        settings = {
+            name: without_secrets(value) if isinstance(value, str) else value
+            for name, value in options.model_dump(mode="json").items()
         }
-        return (
-            {"program": PROGRAM, "command": command, "outcome": outcome}
-            | summary
-            | {
-                "settings": {
-                    name: without_secrets(value) if isinstance(value, str) else value
-                    for name, value in settings.items()
-                },
-                "versions": {PROGRAM: __version__, "python": platform.python_version()} | libraries,
-                "timings": self._timings | {"total": round(time.perf_counter() - self._began, 3)},
-            }
-        )
-
-    def write_summary(self, folder: str, summary: Summary) -> None:
-        check_replaceable(self.store, self.out, self.options)  # it may have changed meanwhile
-        self.store.write(
-            f"{folder}/summary.json",
-            json.dumps(summary, indent=2, ensure_ascii=False).encode() + b"\n",
-        )
+        versions = {PROGRAM: __version__, "python": platform.python_version()}
+        versions |= {n: sys.modules[n].__version__ for n in LIBRARIES if n in sys.modules}
+        timings = self._timings | {"total": round(time.perf_counter() - self._began, 3)}
+        record = {"program": PROGRAM, "command": command, "outcome": outcome} | summary
+        record |= {"settings": settings, "versions": versions, "timings": timings}
+        text = json.dumps(record, indent=2, ensure_ascii=False)
+        self.store.write(f"{folder}/summary.json", f"{text}\n".encode())

@@ -8,18 +8,13 @@ import inspect
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import typer
 
 from kmeans_spark import __version__
-from kmeans_spark.cli.options import (
-    FitOptions,
-    OutputOptions,
-    PredictOptions,
-    RunOptions,
-    resolve,
-)
+from kmeans_spark.cli.options import FitOptions, OutputOptions, PredictOptions, RunOptions, resolve
 from kmeans_spark.cli.spark_errors import SparkFailed, spark_errors_explained
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.io.options import ReadOptions
@@ -27,6 +22,9 @@ from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.settings import Checked
 
 BAD_INPUT, FAILED = 2, 1
+_INPUT_HELP = "A file, folder, glob or URI, or table:db.name."
+_CONFIG_HELP = "A TOML file with any of these options. Flags win."
+_parameter = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
 _PANELS: dict[str, type[Checked]] = {
     "Reading": ReadOptions,
     "Output": OutputOptions,
@@ -36,49 +34,30 @@ _PANELS: dict[str, type[Checked]] = {
 
 def _flag(name: str, field: Any) -> inspect.Parameter:
     flag, is_switch = "--" + name.replace("_", "-"), field.annotation in (bool, bool | None)
-    panel = next(
-        (title for title, group in _PANELS.items() if name in group.model_fields), "Clustering"
-    )
+    panels = [title for title, group in _PANELS.items() if name in group.model_fields]
     has_default = not (field.is_required() or is_switch or field.default in (None, ()))
     option = typer.Option(
         None,
         f"{flag}/--no-{flag[2:]}" if field.annotation == bool | None else flag,
         help=field.description + (f" The default is {field.default}." if has_default else ""),
         metavar="" if is_switch else "VALUE",
-        rich_help_panel=panel,
+        rich_help_panel=panels[0] if panels else "Clustering",
         show_default=False,
     )
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=option,
-        annotation=bool | None if is_switch else str | None,
-    )
+    return _parameter(name, default=option, annotation=bool | None if is_switch else str | None)
 
 
 def _command(kind: type[Checked], run: Callable[[Any], int]) -> Callable[..., None]:
     def command(**flags: Any) -> None:
         raise typer.Exit(_status(lambda: run(resolve(kind, flags))))
 
-    source = typer.Argument(
-        None,
-        metavar="INPUT",
-        help="A file, folder, glob or URI, or table:db.name.",
-        show_default=False,
-    )
-    config = typer.Option(
-        None,
-        metavar="FILE",
-        help="A TOML file with any of these options. Flags win.",
-        show_default=False,
-    )
+    source = typer.Argument(None, metavar="INPUT", help=_INPUT_HELP, show_default=False)
+    config = typer.Option(None, metavar="FILE", help=_CONFIG_HELP, show_default=False)
     parameters = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint)
-        for name, default, hint in (
-            ("input", source, list[str] | None),
-            ("config", config, str | None),
-        )
-    ] + [_flag(name, field) for name, field in kind.model_fields.items() if name != "input"]
+        _parameter("input", default=source, annotation=list[str] | None),
+        _parameter("config", default=config, annotation=str | None),
+        *(_flag(name, field) for name, field in kind.model_fields.items() if name != "input"),
+    ]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
@@ -109,12 +88,14 @@ def _fail(message: str, status: int) -> int:
 
 
 def _fit(options: FitOptions) -> int:
+    """Find clusters, and write the assignments, the model and a report."""
     from kmeans_spark.cli.fit import Fit
 
     return Fit(options).run()
 
 
 def _predict(options: PredictOptions) -> int:
+    """Assign rows to the clusters of a saved model."""
     from kmeans_spark.cli.predict import Predict
 
     return Predict(options).run()
@@ -134,18 +115,10 @@ def _program(
 
 def main(arguments: list[str] | None = None) -> None:
     """Returns after a success, and raises SystemExit with the status after a failure."""
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        callback=_program,
-    )
-    app.command("fit", help="Find clusters, and write the assignments, the model and a report.")(
-        _command(FitOptions, _fit)
-    )
-    app.command("predict", help="Assign rows to the clusters of a saved model.")(
-        _command(PredictOptions, _predict)
-    )
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_program)
+    app.command("fit", help=_fit.__doc__)(_command(FitOptions, _fit))
+    app.command("predict", help=_predict.__doc__)(_command(PredictOptions, _predict))
     try:
         app(arguments, prog_name="kmeans-spark")
     except SystemExit as stopped:

@@ -85,10 +85,8 @@ def resolve(kind: type[Options], flags: dict[str, Any]) -> Options:
     if (path := given.pop("config", None)) is not None:
         try:
             with open(path, encoding="utf-8-sig") as file:
-                saved = {
-                    key.replace("-", "_"): value
-                    for key, value in tomllib.loads(file.read()).items()
-                }
+                written = tomllib.loads(file.read())
+            saved = {key.replace("-", "_"): value for key, value in written.items()}
         except (OSError, ValueError) as error:
             raise InputError(f'The config file "{path}" cannot be read: {error}') from None
     if "input" not in saved | given:

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
 from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import PredictOptions
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.features.fitting import check_skipped
 from kmeans_spark.features.roles import require
 from kmeans_spark.io.commit import SUCCESS, beside, staged
-from kmeans_spark.io.sinks.assignments import (
-    Assignments,
-    assess_on_spark,
-    assign_locally,
-    write_on_spark,
-)
+from kmeans_spark.io.sinks.assignments import Assignments
+from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.evaluation import Assessment
 from kmeans_spark.model.model import Model
@@ -29,19 +24,16 @@ EMPTY = "The input has no rows, which usually means late data. Pass --allow-empt
 
 class Predict(Job):
     options: PredictOptions
+    model: Model
 
     def __init__(self, options: PredictOptions) -> None:
         super().__init__(options, {"the model": options.model})
-        self.model = self.places.model(options.model, "--model")
+        self.model = self.load_model(options.model, "--model")
         if options.fail_on_drift is not None and not self.model.training.sizes:
             raise InputError(
                 "--fail-on-drift needs the training sizes, which a model from MLlib lacks. "
                 "Refit once with --previous."
             )
-
-    @property
-    def spelling(self) -> Spelling:
-        return self.model.encoder.spelling
 
     def run(self) -> int:
         try:
@@ -49,7 +41,7 @@ class Predict(Job):
         except NoRows:
             return self._finish(None, self.model, None)  # not even a header to copy
 
-    def on_table(self, table: Any) -> int:
+    def on_table(self, table: InputTable) -> int:
         model, features = self.model, self.options.features
         if features:
             require(features, table.names, "--features")
@@ -57,22 +49,16 @@ class Predict(Job):
         require(model.encoder.names, table.names, "the model")
         return self._finish(table, model, self.assignments(table))
 
-    def _finish(self, table: Any, model: Model, wanted: Assignments | None) -> int:
-        options, on_spark = self.options, self.places.on_spark
-        shown = options.out
+    def _finish(self, table: InputTable | None, model: Model, wanted: Assignments | None) -> int:
+        options, shown, check = self.options, self.options.out, partial(self._check, model)
         self.terminal.stage("Assigning the rows")
         with staged(self.store, self.out, options.overwrite) as staging:
             with self.timed("assignments"):
                 if table is None:
-                    assessment = Assessment.empty(model)
-                elif on_spark:
-                    assessment = assess_on_spark(table, model)
+                    check(assessment := Assessment.empty(model))
                 else:
-                    assessment = assign_locally(table, model, wanted, staging.folder)
-                self._check(model, assessment)
-                if wanted and on_spark:
-                    write_on_spark(table, model, wanted, self.store.uri(staging.folder))
-            summary = predict_summary(model, assessment, "spark" if on_spark else "local")
+                    assessment = self.backend.predict(table, model, wanted, staging.folder, check)
+            summary = predict_summary(model, assessment, self.backend.name)
             index, limit = summary["drift"]["population_stability_index"], options.fail_on_drift
             staging.success = index is None or limit is None or index <= limit
             if not staging.success:
@@ -81,15 +67,13 @@ class Predict(Job):
                     f"over the limit of {limit:g}."
                 )
             if not staging.success and self.store.exists(f"{self.out}/{SUCCESS}"):
-                staging.place = beside(self.out, "drifted")
-                shown = without_secrets(staging.place)
+                staging.destination = beside(self.out, "drifted")
+                shown = without_secrets(staging.destination)
                 summary["warnings"].append(
                     f'The earlier output stays as it was. The drifted one is in "{shown}".'
                 )
-            summary = self.recorded(
-                summary, "predict", "success" if staging.success else "drift", options
-            )
-            self.write_summary(staging.folder, summary)
+            outcome = "success" if staging.success else "drift"
+            self.record(staging.folder, summary, "predict", outcome, options)
         self.terminal.result(summary, shown)
         return 0 if staging.success else DRIFT
 

@@ -47,7 +47,7 @@ def spark_errors_explained() -> Iterator[None]:
 
 
 def _why_the_jvm_stopped(error: Exception) -> str | None:
-    """None if it runs, or never did. Without it any call fails, each in its own way."""
+    """None if the JVM is running or never started. Once it is dead, any kind of error may come."""
     context = getattr(sys.modules.get("pyspark"), "SparkContext", None)
     if (gateway := getattr(context, "_gateway", None)) is None:
         return None

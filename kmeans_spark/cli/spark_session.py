@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
 import warnings
+from contextlib import suppress
 from typing import Any
 
-from kmeans_spark.cli.heap import heap_mb
 from kmeans_spark.cli.spark_errors import SparkFailed
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.io.sources.sizes import memory_limit
 
+BASE_HEAP_MB = 1024  # for the driver's own work, and the results that it collects
+CORE_HEAP_MB = 512  # a task holds a Parquet row group as it reads, and another as it writes
+LEAST_HEAP_MB = 2048  # with less, the driver could collect too few rows to iterate on by itself
 _OWN_SESSION = {
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
@@ -36,8 +40,7 @@ def spark_session(master: str | None, remote: str | None) -> Any:
     from pyspark.sql import SparkSession
 
     warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
-    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
-        _silence(name)
+    _silence_loggers()
     logging.getLogger().addFilter(_is_not_from_py4j)
     builder = SparkSession.builder
     if not remote and (active := SparkSession.getActiveSession()):
@@ -62,14 +65,20 @@ def spark_session(master: str | None, remote: str | None) -> Any:
     return _started_quietly(builder.config(map=dict(_OWN_MACHINE)))
 
 
-def _silence(name: str) -> None:
-    """From Spark 4, these loggers print each error with its stack before it is raised."""
-    import pyspark
+def heap_mb(master: str, memory: int) -> int:
+    """The JVM's heap for a master such as local[16]. Half of `memory` bytes is left for Python."""
+    named = re.match(r"local\[(\d+|\*)", master)
+    cores = 1 if not named else (os.cpu_count() or 1) if named[1] == "*" else int(named[1])
+    return max(LEAST_HEAP_MB, min(BASE_HEAP_MB + CORE_HEAP_MB * cores, memory // 2 >> 20))
 
-    if int(pyspark.__version__.partition(".")[0]) >= 4:
+
+def _silence_loggers() -> None:
+    """From Spark 4, these loggers print each error with its stack before it is raised."""
+    with suppress(ImportError):
         from pyspark.logger import PySparkLogger
 
-        PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+        for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+            PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def _is_not_from_py4j(record: logging.LogRecord) -> bool:

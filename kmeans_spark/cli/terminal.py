@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kmeans_spark.core.stopping import Step
 from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
@@ -26,9 +27,8 @@ def printable(text: str) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:MOST_LISTED]) + (
-        f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
-    )
+    more = len(names) - MOST_LISTED
+    return ", ".join(names[:MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 class Terminal:
@@ -61,19 +61,14 @@ class Terminal:
         else:
             self.say(text)
 
-    def iteration(
-        self, number: int, cost: float, changed: int, seconds: float, run: int | None = None
-    ) -> None:
+    def iteration(self, number: int, cost: float, step: Step, run: int | None) -> None:
         """`run` is given when the fit has restarts."""
-        if (
-            self._status
-            or number <= 10
-            or not changed
-            or time.monotonic() > self._logged + LOG_SECONDS
-        ):
+        is_due = number <= 10 or not step.changed or time.monotonic() > self._logged + LOG_SECONDS
+        if self._status or is_due:
             self._logged = time.monotonic()
             name = f"Run {run}, iteration {number}" if run else f"Iteration {number}"
-            self.stage(f"{name}: cost {cost:.8g}, {changed:,} labels changed, {seconds:.2f} s")
+            changed = f"{step.changed:,} labels changed"
+            self.stage(f"{name}: cost {cost:.8g}, {changed}, {step.seconds:.2f} s")
 
     def choices(self, model: Model, left_out: dict[str, str]) -> None:
         encoder = model.encoder
@@ -110,12 +105,8 @@ def _cluster_table(summary: Summary) -> Table:
     total = max(summary["rows"] - summary["rows_skipped"], 1)
     for cluster in clusters[:MOST_LISTED]:
         description = [Text(printable(cluster.get("description", "")))] if described else []
-        table.add_row(
-            str(cluster["id"]),
-            f"{cluster['size']:,}",
-            f"{cluster['size'] / total:.1%}",
-            *description,
-        )
+        size = cluster["size"]
+        table.add_row(str(cluster["id"]), f"{size:,}", f"{size / total:.1%}", *description)
     return table
 
 
@@ -130,11 +121,8 @@ def _cross_table(summary: Summary) -> Table:
 
 
 def _closing_lines(summary: Summary, out: str) -> list[str]:
-    lines = (
-        [f"... and {summary['k'] - MOST_LISTED:,} more clusters"]
-        if summary["k"] > MOST_LISTED
-        else []
-    )
+    unlisted = summary["k"] - MOST_LISTED
+    lines = [f"... and {unlisted:,} more clusters"] if unlisted > 0 else []
     iterations = summary.get("iterations")
     ending = "" if iterations is None else f" after {counted(iterations, 'iteration')}"
     rows = counted(summary["rows"] - summary["rows_skipped"], "row")

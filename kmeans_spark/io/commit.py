@@ -1,7 +1,7 @@
 """Writing a folder so that it appears whole or not at all, and an earlier one is never lost.
 
-The new folder is built beside its place as `.NAME.partial-ID`. To commit, any earlier folder steps
-aside as `.NAME.previous`, the new one takes its name, and only then is the earlier one deleted.
+The new folder is built beside its destination as `.NAME.partial-ID`. To commit, any earlier folder
+steps aside as `.NAME.previous`, the new one takes its name, and then the earlier one is deleted.
 The new folder is open to the same people as the earlier one.
 """
 
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from kmeans_spark.io.stores import Store
 
 SUCCESS = "_SUCCESS"
-_STARTED = "_STARTED"  # in a staging folder, to show that it has been there from the start
+_STARTED = "_STARTED"  # in a staging folder; it is gone if another run has cleared that folder
 
 # What Spark, Hadoop's committers and a Mac's Finder leave in a folder of parts.
 _PARTS_AND_MARKERS = re.compile(
@@ -28,7 +28,7 @@ _PARTS_AND_MARKERS = re.compile(
 @dataclass
 class Staging:
     folder: str  # where to write
-    place: str  # where the result goes
+    destination: str  # where the result goes
     success: bool = True  # whether the result gets its _SUCCESS
 
 
@@ -70,8 +70,8 @@ def recover(store: Store, path: str) -> None:
 
 
 def _was_committed(store: Store, path: str) -> bool:
-    """A bucket that is mounted as a disk only claims to rename in one step. It may have moved
-    the marker before the other files, but then some of the staging folder is left."""
+    """Whether the new folder arrived whole. A bucket mounted as a disk renames file by file, so
+    _SUCCESS may have come first; in that case part of the staging folder is still there."""
     if not store.exists(f"{path}/{SUCCESS}"):
         return False
     return not (store.is_atomic(path) and _leftovers(store, path, "partial-"))
@@ -86,9 +86,8 @@ def was_interrupted(store: Store, path: str) -> bool:
 
 def _leftovers(store: Store, path: str, kind: str) -> list[str]:
     parent, _, prefix = beside(path, kind).rpartition("/")
-    return [
-        f"{parent}/{name}" for name in store.list(f"{parent}/") or [] if name.startswith(prefix)
-    ]
+    names = store.list(f"{parent}/") or []
+    return [f"{parent}/{name}" for name in names if name.startswith(prefix)]
 
 
 @contextmanager
@@ -106,7 +105,7 @@ def staged(store: Store, path: str, replace: bool) -> Iterator[Staging]:
         store.delete(started)
         for name in set(store.list(path) or ()).intersection(store.list(staging.folder) or ()):
             store.copy_access(f"{path}/{name}", f"{staging.folder}/{name}")
-        _commit(store, staging.folder, staging.place, replace, staging.success)
+        _commit(store, staging.folder, staging.destination, replace, staging.success)
     finally:
         store.delete(staging.folder)
     for folder in _leftovers(store, path, "partial-"):  # of a run that was killed or overtaken

@@ -13,7 +13,6 @@ from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.features.encoder import Spelling
 from kmeans_spark.model.settings import Checked, Names
 
-LOCAL_FORMATS = ("csv", "parquet", "json")
 _FORMATS = {"parquet": "parquet", "pq": "parquet", "parq": "parquet", "orc": "orc", "avro": "avro"}
 _FORMATS |= {"json": "json", "jsonl": "json", "ndjson": "json", "libsvm": "libsvm", "svm": "libsvm"}
 _STARTS = {
@@ -23,16 +22,9 @@ _STARTS = {
     "libsvm": rb"[-+.\d]+( +\d+:[-+.\deE]+){2,}\s*(\n|$)",
 }
 COMPRESSED = re.compile(r"\.(gz|bz2|zst)$")
-_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers")
-_DELIMITERS = {
-    "tab": "\t",
-    "\\t": "\t",
-    "space": " ",
-    "whitespace": " ",
-    "comma": ",",
-    "semicolon": ";",
-    "pipe": "|",
-}
+_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers", "zip")
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+_DELIMITERS |= {"comma": ",", "semicolon": ";", "pipe": "|"}
 
 
 class ReadOptions(Checked):
@@ -81,9 +73,8 @@ class ReadOptions(Checked):
     @field_validator("format")
     @classmethod
     def _known_name(cls, value: str | None) -> str | None:
-        return value and (
-            "csv" if value.lower() in ("tsv", "txt") else _FORMATS.get(value.lower(), value.lower())
-        )
+        name = value and value.lower()
+        return name and ("csv" if name in ("tsv", "txt") else _FORMATS.get(name, name))
 
     @field_validator("delimiter")
     @classmethod
@@ -96,9 +87,7 @@ class ReadOptions(Checked):
     @field_validator("quote")
     @classmethod
     def _one_mark(cls, value: str | None) -> str | None:
-        if value not in (None, "none") and not re.fullmatch(
-            r"""[!-~](?<![\w\\,;|])""", value or ""
-        ):
+        if value is not None and not re.fullmatch(r"none|[!-~](?<![\w\\,;|])", value):
             raise ValueError("give one mark such as ', or none")
         return value
 
@@ -116,11 +105,7 @@ class ReadOptions(Checked):
         extension = COMPRESSED.sub("", file_name.lower()).rpartition(".")[2]
         if self.format:
             return self.format
-        if extension in _WORKBOOKS:
-            raise InputError(
-                f'"{file_name}" is a workbook. Save the sheet as CSV, and give that file.'
-            )
-        if extension == "zip" or first_bytes.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        if extension in _WORKBOOKS or first_bytes.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise InputError(
                 f'"{file_name}" is a workbook or an archive. Save the sheet as CSV, or unpack it.'
             )

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kmeans_spark.cli.backends import Places
+from kmeans_spark.cli.backends import SparkBackend
 from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import FitOptions
 from kmeans_spark.core.errors import InputError
@@ -57,13 +57,13 @@ def test_overwrite_spares_a_file_at_any_depth_and_keeps_the_modes(cli, data, eng
 
 
 def test_overwrite_spares_a_file_added_during_the_run(cli, data, monkeypatch):
-    out, recorded = fit(cli, data).out, Job.recorded
+    out, recorded = fit(cli, data).out, Job.record
 
     def meanwhile(*arguments):
         saved(out / "notes.txt", "mine")
         return recorded(*arguments)
 
-    monkeypatch.setattr(Job, "recorded", meanwhile)
+    monkeypatch.setattr(Job, "record", meanwhile)
     assert "notes.txt" in fit(cli, data, "--overwrite", out=out).error
     assert (out / "notes.txt").exists()
 
@@ -191,8 +191,10 @@ def test_a_local_out_that_the_server_cannot_see_is_refused(tmp_path):
     def text(path):
         raise FileNotFoundError(path)
 
-    places = Places(FitOptions(input="in.csv", out="out", remote="sc://127.0.0.1:1"))
-    places.spark = SimpleNamespace(read=SimpleNamespace(text=text))
+    backend = SparkBackend(
+        FitOptions(input="in.csv", out=str(tmp_path / "out"), remote="sc://127.0.0.1:1")
+    )
+    backend.spark = SimpleNamespace(read=SimpleNamespace(text=text))
     with pytest.raises(InputError, match="Spark cannot reach it"):
-        places.check_shared(LocalStore(), str(tmp_path / "out"))
+        backend.check_shared()
     assert not list(tmp_path.iterdir())

@@ -6,8 +6,8 @@ import sys
 import pytest
 from pyspark.errors import PythonException
 
-from kmeans_spark.cli.heap import heap_mb
 from kmeans_spark.cli.spark_errors import SparkFailed, spark_errors_explained
+from kmeans_spark.cli.spark_session import heap_mb
 from kmeans_spark.core.errors import InputError, NoRows
 from tests.io.samples import as_text, saved
 from tests.spark.processes import ROOT, environment

@@ -106,7 +106,8 @@ def test_a_filter_on_partitions_reads_no_others(cli, spark, days):
 
 @pytest.mark.spark35
 def test_a_filter_sees_numbers_and_leaves_cells_unchanged(cli, spark, tmp_path):
-    text = as_text(changed(ROWS, 0, "income", "NA"), delimiter=";").replace(".", ",")
+    rows = changed(changed(ROWS, 0, "income", "NA"), 6, "income", "6OOOO")  # neither is a number
+    text = as_text(changed(rows, 7, "income", "€ 60 000.5"), delimiter=";").replace(".", ",")
     run = fit(cli, saved(tmp_path / "in.csv", text), "--where", "income > 50000.5 and id > 4")
     assert [row["id"] for row in run.assignments] == [row[0] for row in ROWS[5::2]]
 

@@ -173,7 +173,7 @@ def test_a_small_file_that_unpacks_beyond_memory_goes_to_spark(tmp_path, monkeyp
     for memory, on_spark in ((50 << 20, True), (500 << 20, False)):
         monkeypatch.setattr(backends, "memory_limit", lambda memory=memory: memory)
         monkeypatch.setattr(backends, "is_submitted", lambda: False)
-        assert backends.Places(options).on_spark is on_spark
+        assert backends.backend_for(options).name == ("spark" if on_spark else "local")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ class Dialect:
 
     delimiter: str = ","  # a space stands for runs of spaces and tabs
     quote: str = '"'  # empty when nothing is quoted
-    backslash_escapes: bool | None = None  # for a cell that makes sense both ways; None to ask
+    backslash_escapes: bool | None = None  # for a cell that reads both ways; None refuses it
 
     def has_quotes(self, text: str) -> bool:
         return bool(self.quote) and self.quote in text

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,15 +15,18 @@ import pyarrow.compute as pc
 from kmeans_spark.features.cells import (
     PLAIN_NUMBER,
     SYMBOLS,
+    CellFormat,
     characters,
     grouped_number,
     is_missing,
     list_items,
+    to_numbers,
 )
 from kmeans_spark.features.roles import Field, Kind
 from kmeans_spark.features.unsuitable import DAY_AND_TIME
 
-# This many different codes among whole numbers, in this share of the cells, are no typing slips.
+# Whole numbers are codes if this many different cells such as A17 make up this share of a column.
+# Fewer are taken for typing slips among numbers.
 FEWEST_CODES, CODE_SHARE = 10, 0.05
 FEW_VALUES = 30  # distinct cells that are remembered
 SAME_LENGTH = 0.9  # of a column's lists; where lengths differ more, they are not vectors
@@ -32,11 +35,12 @@ SYMBOL = re.compile(rf"\s*([{SYMBOLS}])\s*")
 _CODE = r"^([A-Z].*\d|\d{4,}[A-Z]{1,2})$"
 _LIST = rf"^\[[\s,]*(({PLAIN_NUMBER}|(?i:nan|null))([\s,]+|\]$))+\]?$"
 _MAYBE_NUMBER = r"^[^A-Za-z]*([eE][^A-Za-z]*|(?i:inf|infinity))?$"
-_PLAIN = {".": re.compile(PLAIN_NUMBER), ",": re.compile(PLAIN_NUMBER.replace(r"\.", ","))}
+_PLAIN = {mark: re.compile(PLAIN_NUMBER.replace(r"\.", f"[{mark}]")) for mark in ".,"}
 _GROUPED = {mark: re.compile(grouped_number(mark)) for mark in ".,"}
 
 
 def _bare(cell: str) -> str:
+    """Without its currency or percent sign, and with a plain minus."""
     return SYMBOL.sub("", cell, count=1).replace("\N{MINUS SIGN}", "-")
 
 
@@ -52,6 +56,16 @@ def reads_as(cell: str, decimal: str) -> bool:
 def is_number(cell: str) -> bool:
     """Whether this is a number in any spelling that we read."""
     return bool(_PLAIN["."].fullmatch(cell)) or any(reads_as(cell, mark) for mark in ".,")
+
+
+def numbers_among(column: pa.Array, cells: CellFormat) -> pa.Array:
+    """The column as the reader converts it, but with null for any cell that is no number."""
+    text = pc.utf8_trim_whitespace(column)
+    shapes = _shapes(text).dictionary_encode()
+    fits = [reads_as(shape, cells.decimal or ".") for shape in shapes.dictionary.to_pylist()]
+    text = pc.if_else(pa.array(fits, pa.bool_()).take(shapes.indices), text, None)
+    any_symbol = replace(cells, grouped=True, symbols={"": SYMBOLS})
+    return pa.array(to_numbers(text, "", any_symbol), from_pandas=True)
 
 
 @dataclass(frozen=True)
@@ -84,9 +98,8 @@ class Evidence:
         totals = np.bincount(shape_of, counts).astype(int)
         example = np.empty(len(shapes), int)
         example[shape_of] = np.arange(len(cells))
-        maybe = (
-            range(len(shapes)) if len(shapes) <= FEW_VALUES else _matching(shapes, _MAYBE_NUMBER)
-        )
+        few = len(shapes) <= FEW_VALUES  # or else a quick search spares most of them the full test
+        maybe = range(len(shapes)) if few else _matching(shapes, _MAYBE_NUMBER)
         numbers = {shape: at for at in maybe if is_number(shape := shapes[at].as_py())}
         lists, dates, codes = Counter[int](), 0, []
         if len(numbers) < len(shapes):
@@ -121,8 +134,8 @@ class Evidence:
 
     @property
     def kind(self) -> Kind:
-        """By what most cells are, so that the rest are mistakes."""
-        if not self.present:  # "-" beside "?" may be categories
+        """What most cells are. The reader then reports any other cell as a mistake."""
+        if not self.present:  # several spellings of "missing", such as - and ?, may be categories
             return "text" if len(self.values - {""}) > 1 else "empty"
         if self.share("list") >= SAME_LENGTH:
             return "list"

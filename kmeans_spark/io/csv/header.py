@@ -16,11 +16,8 @@ def is_header(first: list[str], below: list[Evidence], missing: frozenset[str], 
     cells = list(zip(first, below, strict=True))
     typed = [(cell, column) for cell, column in cells if column.kind in ("number", "list")]
     numbers = [(cell, column) for cell, column in typed if is_number(cell)]
-    words = [
-        cell
-        for cell, _ in typed
-        if cell.lower() not in missing and not is_number(cell) and not cell.startswith("[")
-    ]
+    given = [cell for cell, _ in typed if cell.lower() not in missing]
+    words = [cell for cell in given if not (is_number(cell) or cell.startswith("["))]
     verdict: bool | None
     if words:
         verdict, cause = len(words) >= len(numbers) or None, f'"{words[0]}" among numbers'
@@ -40,7 +37,8 @@ def is_header(first: list[str], below: list[Evidence], missing: frozenset[str], 
 
 
 def _over_text(cells: Cells) -> bool | None:
-    """A value comes again in a column of few values, and a name seldom does. None if unclear."""
+    """Whether a row over text columns is a header, or None if that is unclear. A value tends to
+    recur in a column with few distinct values, and a column's name does not."""
     again = sum(column.has_name for _, column in cells)
     others = [column for cell, column in cells if cell and not column.has_name]
     new = sum(len(column.values) <= min(FEW_VALUES, column.present / 2) for column in others)

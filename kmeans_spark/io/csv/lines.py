@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 from typing import Any
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_spark.core.errors import InputError
+from kmeans_spark.io.csv.evidence import numbers_among
 from kmeans_spark.io.csv.reading import Reading
 from kmeans_spark.spark.worker import Batches
 
@@ -75,12 +76,22 @@ class LineDecoder:
     partitions: tuple[str, ...]
     name: str  # of the input, for messages
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.reading.fields, *self.partitions]
+
+    def by_position(self, numbers: Sequence[str], batches: Batches) -> Batches:
+        """The columns, then those in `numbers` as numbers. `mapInArrow` cannot take every name."""
+        for batch in self(batches):
+            typed = [numbers_among(batch.column(name), self.reading.cells) for name in numbers]
+            columns = [*batch.columns, *typed]
+            yield pa.record_batch(columns, names=[f"_{at}" for at in range(len(columns))])
+
     def __call__(self, batches: Batches) -> Batches:
-        names = [*self.reading.fields, *self.partitions]
         for stream, is_first, lines in _splits(batches, self.line_end):
             for batch in self.reading.batches(stream, self.name, is_first):
                 values = [pa.repeat(c[0], batch.num_rows) for c in lines.columns[PARTITIONS:]]
-                yield pa.RecordBatch.from_arrays([*batch.columns, *values], names=names)
+                yield pa.RecordBatch.from_arrays([*batch.columns, *values], names=self.names)
 
 
 def _split_of(batch: pa.RecordBatch) -> tuple[int, int]:
@@ -91,11 +102,7 @@ def _cut(batches: Batches) -> Batches:
     """Cut the batches wherever another file, or another part of one, begins."""
     for batch in batches:
         files, offsets = batch.column(FILE).to_numpy(), batch.column(OFFSET).to_numpy()
-        edges = [
-            0,
-            *(np.flatnonzero((files[1:] != files[:-1]) | (offsets[1:] != offsets[:-1])) + 1),
-            len(files),
-        ]
-        yield from (
-            batch.slice(start, stop - start) for start, stop in pairwise(edges) if stop > start
-        )
+        changes = np.flatnonzero((files[1:] != files[:-1]) | (offsets[1:] != offsets[:-1])) + 1
+        for start, stop in pairwise([0, *changes, len(files)]):
+            if stop > start:
+                yield batch.slice(start, stop - start)

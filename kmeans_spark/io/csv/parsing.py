@@ -36,8 +36,8 @@ class Layout:
     header: tuple[str, ...]  # as it is written; empty if there is none
     header_lines: int
     multiline: bool  # a quoted cell with a line break was seen
-    total_row: bool | None = None  # whether a last row labeled "Total" is a sum; None to ask
-    surely_quoted: bool = True  # false where the writer may have known nothing of quotes
+    total_row: bool | None = None  # whether a last row labeled "Total" is a sum; None refuses it
+    surely_quoted: bool = True  # false if a quote may be plain text, as in many TSV files
 
     def batches(self, stream: Any, name: str, from_start: bool = True) -> Iterator[pa.RecordBatch]:
         """Parse a binary stream: a file, or without `from_start` a run of whole rows from one."""
@@ -69,7 +69,7 @@ class Layout:
         dialect = self.dialect
         if not dialect.has_quotes(chunk):
             return self._parse(chunk, name, rows_before), ""
-        if dialect.is_standard(chunk):  # following the quotes is slow, and seldom needed
+        if dialect.is_standard(chunk):  # try at once: finding an open quote is slow
             with suppress(BrokenRow):
                 table = self._parse(chunk, name, rows_before)
                 if not any(map(_has_line_break, table.columns)):
@@ -141,7 +141,7 @@ class Layout:
                 )
 
     def _without_total(self, table: pa.Table, name: str) -> pa.Table:
-        """A spreadsheet's row of sums would be a far outlier. A label seen above is a category."""
+        """Drop a last row of sums. If its label also occurs higher up, it is only a category."""
         if self.total_row is False or table.num_rows < 3:
             return table
         column = next((c for c in table.columns if c[-1].as_py().strip()), table.column(0))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from kmeans_spark.features.cells import CellFormat, Misread, characters
 from kmeans_spark.features.roles import Field
 from kmeans_spark.io.csv.dialect import Dialect, UnclearEscape
 from kmeans_spark.io.csv.evidence import Columns, Evidence, evidence_in, merged
+from kmeans_spark.io.csv.header import is_header
 from kmeans_spark.io.csv.parsing import Layout, chunks, decoded
 from kmeans_spark.io.csv.sniffing import Head
 from kmeans_spark.io.csv.spelling import cell_format
@@ -41,8 +42,8 @@ class Reading:
     layout: Layout
     fields: dict[str, Field]
     cells: CellFormat
-    settled: bool  # by all rows
-    header_in_doubt: bool = False  # only its cells' not coming again shows it to be one
+    settled: bool  # all rows decided it, so that batches need no check
+    header_in_doubt: bool = False  # all columns are text; it is data if a name recurs in its column
 
     def batches(self, stream: Any, name: str, from_start: bool = True) -> Iterator[pa.RecordBatch]:
         """Raises Misread where a proposal fails. Numbers are checked as they are converted."""
@@ -84,7 +85,7 @@ def reading_of(head: str, options: ReadOptions, name: str, scan: Scan, settle: b
 
     def evidence(layout: Layout) -> Columns:
         names = dict(zip(layout.names, top.first_cells, strict=True))
-        return merged(scan(partial(_evidence, layout, names, options.cells.missing)))
+        return merged(scan(partial(_evidence, layout, names, options.cells)))
 
     try:
         return _reading(top, evidence, settled=True)
@@ -100,17 +101,18 @@ def _reading(top: Head, evidence: Callable[[Layout], Columns], settled: bool) ->
     options, has_header, below = top.options, top.options.header, None
     if has_header is None:
         below = list(evidence(top.below_first_row).values())
-        has_header = top.is_header(below)
+        has_header = is_header(top.first_cells, below, options.cells.missing, top.name)
     layout = top.layout(has_header)
-    if below and (has_header or not settled):  # a proposal can do without the first row
+    if below and (has_header or not settled):  # a proposal need not count the first row
         columns = dict(zip(layout.names, below, strict=True))
     else:
         columns = evidence(layout)
     cells = cell_format(columns, options.cells, options.usual_decimal, _point_is_usual(layout))
     fields = {name: found.field(name) for name, found in columns.items()}
-    reading = Reading(layout, fields, cells, settled)
     all_text = all(field.kind != "number" for field in fields.values())
-    return replace(reading, header_in_doubt=all_text and options.header is None)
+    return Reading(
+        layout, fields, cells, settled, header_in_doubt=all_text and options.header is None
+    )
 
 
 def _point_is_usual(layout: Layout) -> bool:
@@ -118,14 +120,10 @@ def _point_is_usual(layout: Layout) -> bool:
     return layout.dialect.delimiter != ";"
 
 
-def _evidence(
-    layout: Layout, names: dict[str, str], missing: frozenset[str], *stream: Any
-) -> Columns:
-    return evidence_in(names, missing, layout.batches(*stream))
+def _evidence(layout: Layout, names: dict[str, str], cells: CellFormat, *stream: Any) -> Columns:
+    return evidence_in(names, cells.missing, layout.batches(*stream))
 
 
-def _escape_votes(
-    dialect: Dialect, encoding: str, stream: Any, name: str, _: bool
-) -> Counter[bool]:
+def _escape_votes(dialect: Dialect, encoding: str, stream: Any, name: str, _: bool) -> Counter:
     with decoded(stream, encoding, name) as text:
         return sum(map(dialect.escape_votes, chunks(text, name)), Counter[bool]())

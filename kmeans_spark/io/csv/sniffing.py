@@ -104,9 +104,6 @@ class Head:
             for name, cells, first in zip(layout.names, columns, self.first_cells, strict=True)
         }
 
-    def is_header(self, below: list[Evidence]) -> bool:
-        return header.is_header(self.first_cells, below, self.options.cells.missing, self.name)
-
     def layout(self, has_header: bool) -> Layout:
         options, first, lines = self.options, self.rows[self.titles], self.lines[self.titles]
         body = self._body(lines.stop)
@@ -185,12 +182,12 @@ def _likeliest(dialects: list[Dialect], text: str) -> Dialect:
     }
     even = [d for d, rows in splits.items() if len({*map(len, rows)}) == 1 and len(rows[0]) > 1]
     choices = dialects
-    if any(dialect.delimiter == "," for dialect in even):  # plain CSV, unless in decimal commas
+    if any(dialect.delimiter == "," for dialect in even):  # commas split all rows alike
         choices = [d for d in even if d.delimiter != " " or all(map(is_number, splits[d][0]))]
-    return max(choices, key=lambda dialect: _merit(dialect.delimiter, splits[dialect]))
+    return max(choices, key=lambda dialect: _delimiter_score(dialect.delimiter, splits[dialect]))
 
 
-def _merit(delimiter: str, rows: list[Row]) -> float:
+def _delimiter_score(delimiter: str, rows: list[Row]) -> float:
     """High when all rows split alike, into cells that hold no other delimiter."""
     if delimiter == NO_DELIMITER:
         return -10.0  # below any delimiter that splits the rows at all
@@ -217,6 +214,7 @@ def _is_one_column(rows: list[Row], cells: Row, delimiter: str) -> bool:
 
 
 def _untidiness(cell: str) -> float:
+    """From 0 to 1: how much the cell looks like several cells joined by another delimiter."""
     if "\t" in cell:
         return 1.0
     if is_number(cell):

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.io.commit import beside, foreign_file, recover, staged
+from kmeans_spark.io.sources.listing import is_hidden
 from kmeans_spark.io.stores import Store
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.storage import damaged, from_data
@@ -44,26 +45,16 @@ def load_model(store: Store, path: str) -> tuple[Model, dict[str, Any]]:
     """The model, and its pyspark uid and params. `path` may also be the output folder of a fit."""
     parent, _, name = path.rpartition("/")
     # An overwrite that was killed between its two renames leaves the earlier folder aside.
-    choices = [
-        path,
-        f"{path}/model",
-        beside(path, "previous"),
-        f"{beside(path, 'previous')}/model",
-        f"{beside(parent, 'previous')}/{name}",
-    ]
+    aside, fit_aside = beside(path, "previous"), beside(parent, "previous")
+    choices = [path, f"{path}/model", aside, f"{aside}/model", f"{fit_aside}/{name}"]
     folder = next((choice for choice in choices if store.list(f"{choice}/data") is not None), None)
     if folder is None:
-        raise (
-            damaged(path, "it has no data folder")
-            if store.exists(path)
-            else InputError(f'There is no model at "{path}".')
-        )
+        missing = InputError(f'There is no model at "{path}".')
+        raise damaged(path, "it has no data folder") if store.exists(path) else missing
 
     def contents(part: str) -> list[bytes]:
-        names = [
-            name for name in store.list(f"{folder}/{part}") or [] if not name.startswith(("_", "."))
-        ]
-        return [store.read(f"{folder}/{part}/{name}") for name in names]
+        names = store.list(f"{folder}/{part}") or []
+        return [store.read(f"{folder}/{part}/{name}") for name in names if not is_hidden(name)]
 
     try:
         tables = [pq.ParquetFile(pa.BufferReader(data)).read() for data in contents("data")]

@@ -5,20 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kmeans_spark.core.engine import in_threads
-from kmeans_spark.core.errors import NoRows
+from kmeans_spark.features.cells import characters
 from kmeans_spark.features.table import BatchTable
 from kmeans_spark.io.sources.schemas import with_spark_notes
-from kmeans_spark.model.evaluation import Assessment, assess
+from kmeans_spark.model.evaluation import Assessment
 from kmeans_spark.model.model import Model
+
+if TYPE_CHECKING:
+    from kmeans_spark.spark.frames import FrameTable
 
 # Spark's defaults are INT96, which other readers take for nanoseconds, and to refuse old dates.
 _PARQUET_TIMES = {
@@ -62,18 +64,14 @@ def assign_locally(
             *(pa.chunked_array([batch.column(name) for batch in run[0]]) for name in kept),
             *(pa.chunked_array([ours]) for ours in model.output(assigned)),
         ]
-        rows = (
-            csv_lines(columns)
-            if wanted.format == "csv"
-            else pa.Table.from_arrays(columns, schema=schema)
-        )
+        is_csv = wanted.format == "csv"
+        rows = csv_lines(columns) if is_csv else pa.Table.from_arrays(columns, schema=schema)
         return Assessment.of(model, raw, assigned), rows
 
     def converted() -> Iterable[Any]:
         nonlocal total
-        for assessment, rows in in_threads(
-            convert, table.runs(list(dict.fromkeys([*kept, *reader.names])))
-        ):
+        names = list(dict.fromkeys([*kept, *reader.names]))
+        for assessment, rows in in_threads(convert, table.runs(names)):
             total = total.merge(assessment)
             yield rows
 
@@ -106,15 +104,14 @@ def _write_parquet(file: Any, schema: pa.Schema, parts: Iterable[pa.Table]) -> N
 
 
 def csv_lines(columns: Sequence[pa.ChunkedArray]) -> pa.Buffer:
-    """Arrow's own writer quotes every text, and ours are all text, so 1.5 would become "1.5"."""
+    """Rows as CSV, quoted only where needed. Arrow's writer would quote every cell of text."""
     cells = []
     for column in columns:
         text = column.cast(pa.string()).fill_null("").combine_chunks()
-        data = bytes(text.buffers()[2] or b"")
+        data = characters(text)
         if any(special in data for special in (b",", b'"', b"\n", b"\r")):
-            quoted = pc.binary_join_element_wise(
-                '"', pc.replace_substring(text, '"', '""'), '"', ""
-            )
+            doubled = pc.replace_substring(text, '"', '""')
+            quoted = pc.binary_join_element_wise('"', doubled, '"', "")
             text = pc.if_else(pc.match_substring_regex(text, '[,"\r\n]'), quoted, text)
         cells.append(text)
     cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "")
@@ -122,24 +119,14 @@ def csv_lines(columns: Sequence[pa.ChunkedArray]) -> pa.Buffer:
     return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer()
 
 
-def assess_on_spark(table: Any, model: Model) -> Assessment:
-    """A pass of its own, so that bad input is reported before anything is written."""
-    with table.load(model.encoder.reader(table.cells), once=True) as engine:
-        try:
-            return engine.run(partial(assess, model), "assign the rows")
-        except NoRows:
-            return Assessment.empty(model)
-
-
-def write_on_spark(table: Any, model: Model, wanted: Assignments, folder_uri: str) -> None:
+def write_on_spark(table: FrameTable, model: Model, wanted: Assignments, folder_uri: str) -> None:
     """A folder of parts."""
     from kmeans_spark.spark.frames import by_rows, column, predictions, session_settings
 
     ours = predictions(table.frame, model, model.encoder.reader(table.cells), with_distances=True)
     named = [value.alias(name) for value, name in zip(ours, wanted.added, strict=True)]
-    writer = (
-        by_rows(table.frame).select(*map(column, wanted.kept), *named).write.format(wanted.format)
-    )
+    rows = by_rows(table.frame).select(*map(column, wanted.kept), *named)
+    writer = rows.write.format(wanted.format)
     if wanted.format == "csv":
         writer = writer.options(
             header=True,

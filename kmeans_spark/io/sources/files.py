@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, islice
 from pathlib import Path
@@ -15,28 +15,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_spark.core.block import BLOCK_BYTES
+from kmeans_spark.core.engine import in_threads
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.cells import is_text
+from kmeans_spark.features.cells import Misread, is_text
 from kmeans_spark.features.roles import Field
 from kmeans_spark.features.table import BatchTable, stored
 from kmeans_spark.io.csv.evidence import evidence_in
-from kmeans_spark.io.csv.sniffing import HEAD_ROWS
+from kmeans_spark.io.csv.reading import reading_of
+from kmeans_spark.io.csv.sniffing import HEAD_ROWS, head_text
 from kmeans_spark.io.csv.spelling import typed_texts
 from kmeans_spark.io.options import ReadOptions
-from kmeans_spark.io.sources import json_lines
-from kmeans_spark.io.sources.listing import (
-    Listing,
-    Values,
-    added_columns,
-    fixed_part,
-    is_hidden,
-    parent,
-    partition_columns,
-)
+from kmeans_spark.io.sources import json_lines, listing
 from kmeans_spark.io.sources.schemas import merged, open_parquet, parquet_schema, spellings
+from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.io.sources.transaction_logs import check_on_disk
 
-Files = dict[Path, Values]  # in order, each with its partition values
+Files = dict[Path, listing.Values]  # in order, each with its partition values
 
 
 def find_files(pattern: Path) -> Files:
@@ -47,15 +41,15 @@ def find_files(pattern: Path) -> Files:
     else:
         here = "" if pattern.is_absolute() else glob.escape(os.getcwd())
         matches = [*map(os.path.abspath, glob.glob(os.path.join(here, pattern)))]
-        root = os.path.abspath(fixed_part(str(pattern))).rstrip("/")
+        root = os.path.abspath(listing.fixed_part(str(pattern))).rstrip("/")
     if not matches:
         raise InputError(f'The input "{pattern}" does not exist.')
-    listing = Listing.of(path, root, (file for match in matches for file in _files_at(match)))
-    check_on_disk(root, listing.files)
+    found = listing.Listing.of(path, root, (file for match in matches for file in _files_at(match)))
+    check_on_disk(root, found.files)
     shown = str if pattern.is_absolute() else os.path.relpath
     return {
-        Path(shown(file)): listing.values[parent(file)]
-        for file in listing.files
+        Path(shown(file)): found.values[listing.parent(file)]
+        for file in found.files
         if os.path.getsize(file)
     }
 
@@ -67,7 +61,7 @@ def _files_at(path: str) -> Iterator[str]:
         raise InputError(f'"{path}" is not a plain file, and the input is read twice.')
     else:
         for folder, folders, names in os.walk(path, onerror=_unreadable, followlinks=True):
-            folders[:] = [name for name in folders if not is_hidden(name)]
+            folders[:] = [name for name in folders if not listing.is_hidden(name)]
             yield from (os.path.join(folder, name) for name in names)
 
 
@@ -90,26 +84,28 @@ def first_bytes(path: Path) -> bytes:
         return bytes(stream.read(1 << 16))
 
 
-class FileTable(BatchTable):
-    """Subclasses read one file."""
+class FileTable(BatchTable, InputTable):
+    """Local files and their partition columns. A subclass says how to read one file."""
 
-    delimited = False
-    text_fields: Mapping[str, Field] = {}  # what columns of text turned out to hold
+    file_count = 0
 
     def __init__(self, files: Files, schema: pa.Schema) -> None:
-        self.files, self.numbered, self._own = files, len(files) == 1, set(schema.names)
-        self.file_count = len(files)
+        self.files, self.file_count, self.numbered = files, len(files), len(files) == 1
+        self._own = set(schema.names)  # the columns inside the files
         keys = dict.fromkeys(key for values in files.values() for key in values)
         self._partitions = {
             key: pa.array([values.get(key) for values in files.values()], pa.string())
-            for key in added_columns(keys, self._own)
+            for key in listing.added_columns(keys, self._own)
         }
         added = [(key, pa.string()) for key in self._partitions]
         self.schema = pa.schema([*schema, *added], schema.metadata)
-        self.not_features = partition_columns(self.schema.names, keys)
+        self.not_features = listing.partition_columns(self.schema.names, keys)
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
+
+    def in_order(self, names: Sequence[str], function: Callable[[Any], Any]) -> Any:
+        return function(self.batches(names))
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         own = [name for name in names if name in self._own] or self.schema.names[:1]
@@ -125,6 +121,35 @@ class FileTable(BatchTable):
 
     def fields(self, names: Sequence[str]) -> list[Field]:
         return [self.text_fields.get(field.name, field) for field in super().fields(names)]
+
+
+class DelimitedTable(FileTable):
+    delimited = True
+
+    def __init__(self, files: Files, options: ReadOptions, settle: bool = False) -> None:
+        self.files, self._options = files, options
+        largest = max(files, key=lambda path: path.stat().st_size)
+        with opened(largest) as stream:
+            head = head_text(stream, options, f'"{largest}"')
+        self._reading = reading_of(head, options, f'"{largest}"', self._scan, settle)
+        self.cells, self.text_fields = self._reading.cells, self._reading.fields
+        super().__init__(files, pa.schema([(name, pa.string()) for name in self._reading.fields]))
+
+    def reread(self, error: InputError) -> DelimitedTable | None:
+        if self._reading.settled or not isinstance(error, Misread):
+            return None
+        return DelimitedTable(self.files, self._options, settle=True)
+
+    def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with opened(path) as stream:
+            yield from self._reading.batches(stream, f'"{path}"')
+
+    def _scan(self, function: Callable[[Any, str, bool], Any]) -> list[Any]:
+        def on_file(path: Path) -> Any:
+            with opened(path) as stream:
+                return function(stream, f'"{path}"', True)
+
+        return list(in_threads(on_file, self.files))
 
 
 class ParquetTable(FileTable):
@@ -150,9 +175,8 @@ class ParquetTable(FileTable):
             dotted = any("." in name for name in names)
             columns = None if dotted else [own[name] for name in names if name in own]
             for batch in file.iter_batches(rows, columns=columns):
-                yield pa.RecordBatch.from_arrays(
-                    [self._conformed(batch, own.get(name), name, path) for name in names], names
-                )
+                arrays = [self._conformed(batch, own.get(name), name, path) for name in names]
+                yield pa.record_batch(arrays, names)
 
     def _conformed(self, batch: pa.RecordBatch, own: str | None, name: str, path: Path) -> pa.Array:
         """A file's column in the type of all. It is null if the file lacks it."""

@@ -19,10 +19,6 @@ LONG_DIGITS, MOST_DIGITS = 20, 38  # of the decimals that hold any int64, and of
 _BLOCKS = pyarrow.json.ReadOptions(block_size=16 << 20)
 
 
-def read(stream: Any, encoding: str, name: str) -> pa.Table:
-    return parsed(as_utf8(stream, encoding, name), name)
-
-
 def as_utf8(stream: Any, encoding: str, name: str) -> bytes:
     with decoded(stream, encoding, name) as text:
         return text.read().encode()
@@ -98,9 +94,7 @@ def _column(values: list[Any]) -> pa.Array | None:
         keys = sorted({key for value in present for key in value})
         parts = {key: _column([(value or {}).get(key) for value in values]) for key in keys}
         parts = {key: part for key, part in parts.items() if part is not None}
-        return (
-            pa.StructArray.from_arrays(parts.values(), list(parts), mask=absent) if parts else None
-        )
+        return pa.StructArray.from_arrays(parts.values(), [*parts], mask=absent) if parts else None
     if kinds == {list}:
         items = _column([item for value in present for item in value])
         ends = pc.cumulative_sum(pa.array([0, *(len(value or ()) for value in values)], pa.int32()))

@@ -16,7 +16,7 @@ from kmeans_spark.io.sources.files import opened, unpacked_bytes
 CELL_BYTES = 8  # a float64, however short its text
 SAMPLED_FILES = 4  # the largest; the others are taken to be like them
 SAMPLE_BYTES = 1 << 20  # of a file as it is stored
-MOST_UNPACKED = 128 << 20  # a sample that unpacks to more has said enough
+MOST_UNPACKED = 128 << 20  # stop unpacking a sample here; the ratio is known by then
 
 
 def loaded_bytes(files: Sequence[Path], form: str) -> int:

@@ -31,7 +31,7 @@ from kmeans_spark.spark.shipping import is_connect
 
 # A look for a log takes several requests, so a remote table's partitions are only sampled.
 PROBED_PARTITIONS = 32
-PROBES_AT_ONCE = 16  # they wait for the store, not for a core
+PROBES_AT_ONCE = 16  # threads; each waits on the network, so cores are no limit
 _STORE = r"^[a-zA-Z][\w+.-]*:(//[^/]*)?"  # the scheme and host of a URI
 _NO_LOG = re.compile(  # nothing is there, or nothing that this user or Hadoop's globs can reach
     r"PATH_NOT_FOUND|AccessDenied|AccessControl|Permission|Forbidden|URISyntaxException"
@@ -66,9 +66,6 @@ class SparkFiles:
 
     def globs(self, files: Sequence[str]) -> list[str]:
         return [escaped(self.uri(file)) for file in files]
-
-    def reader(self, form: str, **options: Any) -> Any:
-        return self.spark.read.format(form).options(**options)
 
     path_of = staticmethod(_without_store)
 
@@ -120,7 +117,7 @@ class SparkFiles:
         paths = self.globs(only) if only else self.paths
 
         def read(schema: Any, **more: Any) -> Any:
-            reader = self.reader(form, **options, **more)
+            reader = self.spark.read.format(form).options(**options, **more)
             return (reader if schema is None else reader.schema(schema)).load(paths)
 
         own = None if schema else read(None, recursiveFileLookup=True)

@@ -28,7 +28,7 @@ def json_frame(files: SparkFiles, first_keys: list[str]) -> Any:
         if "COLUMN_ALREADY_EXISTS" not in str(error):
             raise
     with session_settings(files.spark, {"spark.sql.caseSensitive": "true"}):
-        schema = files.reader("json", recursiveFileLookup=True, **_STRICT).load(files.paths).schema
+        schema = files.spark.read.json(files.paths, recursiveFileLookup=True, **_STRICT).schema
     return _one_column_a_name(files, [schema[name] for name in ordered(schema.names, first_keys)])
 
 

@@ -20,10 +20,7 @@ from kmeans_spark.io.sources.spark_delimited import LinesTable
 from kmeans_spark.io.sources.spark_files import SparkFiles
 from kmeans_spark.io.sources.spark_json import json_frame
 from kmeans_spark.io.sources.spark_parquet import parquet_frame
-from kmeans_spark.io.sources.spark_tables import (
-    SparkTable,
-    first_lines,
-)
+from kmeans_spark.io.sources.spark_tables import SparkTable, first_lines
 
 # Spark's sources that read loose files. Any other, such as delta, finds its own rows.
 FILE_FORMATS = ("csv", "text", "json", "parquet", "orc", "avro", "libsvm", "xml", "binaryfile")
@@ -37,7 +34,7 @@ def _json_table(files: SparkFiles, options: ReadOptions) -> SparkTable:
         )
     first = _first_records(files, options)
     frame = json_frame(files, first.column_names)
-    table = SparkTable(frame)
+    table = SparkTable(frame, options)
     texts = [f.name for f in frame.schema if isinstance(f.dataType, T.StringType)]
     partitions = set(partition_columns(texts, files.listing.columns)) - set(first.column_names)
     names = {name: "" for name in texts if name not in partitions}
@@ -49,58 +46,46 @@ def _json_table(files: SparkFiles, options: ReadOptions) -> SparkTable:
 
 def _first_records(files: SparkFiles, options: ReadOptions) -> pa.Table:
     """From the first file that has any. Left to itself, Spark would begin with the largest."""
+    name = f'"{files.path}"'
     for glob in files.globs(files.listing.files):
         with suppress(NoRows):
             start = first_lines(files.spark.read.text(glob), options, b"\n")
-            return json_lines.read(start, options.encoding, f'"{files.path}"')
+            return json_lines.parsed(json_lines.as_utf8(start, options.encoding, name), name)
     raise NoRows
 
 
 def _format(files: SparkFiles, options: ReadOptions) -> str:
-    if options.format:
-        return options.format
     name = files.listing.files[0].rpartition("/")[2]
-    by_name = options.format_of(name)
-    return (
-        options.format_of(name, first_lines(files.text, options, b"\n", 1).read())
-        if by_name == "csv"
-        else by_name
-    )
+    if options.format or options.format_of(name) != "csv":
+        return options.format_of(name)
+    return options.format_of(name, first_lines(files.text, options, b"\n", 1).read())
 
 
 def open_on_spark(spark: Any, path: str, options: ReadOptions) -> SparkTable:
     if path.startswith("table:"):
         if loose := _FILES_AS_TABLE.fullmatch(path):  # Spark's syntax for querying a folder
             SparkFiles(spark, loose[1]).refuse_logged()
-        return _filtered(_typed_table(spark.table(path.removeprefix("table:")), options), options)
-    if options.format and options.format not in FILE_FORMATS:
-        frame = spark.read.format(options.format).load(path)
-        return _filtered(_typed_table(frame, options), options)
-    files = SparkFiles(spark, path)
+        table = SparkTable(spark.table(path.removeprefix("table:")), options)
+    elif options.format and options.format not in FILE_FORMATS:
+        table = SparkTable(spark.read.format(options.format).load(path), options)
+    else:
+        table = _file_table(SparkFiles(spark, path), options)
+    if options.where and not table.delimited:  # delimited text is filtered as it is parsed
+        table.frame = table.frame.where(options.where)
+    return table
+
+
+def _file_table(files: SparkFiles, options: ReadOptions) -> SparkTable:
     files.refuse_logged()
     if not files.listing.files:
-        raise NoRows(f'There are no data files in "{path}".')
-    table: SparkTable
+        raise NoRows(f'There are no data files in "{files.path}".')
     if (form := _format(files, options)) == "csv":
-        table = LinesTable(spark, path, options)
+        table: SparkTable = LinesTable(files, options)
     elif form == "json":
-        table = _filtered(_json_table(files, options), options)
+        table = _json_table(files, options)
     else:
-        frame = parquet_frame(files) if form == "parquet" else files.load(form)
-        table = _filtered(_typed_table(frame, options), options)
+        table = SparkTable(parquet_frame(files) if form == "parquet" else files.load(form), options)
     table.not_features = partition_columns(table.names, files.listing.columns)
     if form == "libsvm":  # its label is no feature
         table.not_features += ("label",)
-    return table
-
-
-def _typed_table(frame: Any, options: ReadOptions) -> SparkTable:
-    table = SparkTable(frame)
-    table.cells = options.cells
-    return table
-
-
-def _filtered(table: SparkTable, options: ReadOptions) -> SparkTable:
-    if options.where:
-        table.frame = table.frame.where(options.where)
     return table

@@ -77,7 +77,7 @@ def _conformed(frame: Any, own: pa.Field, wanted: pa.Field) -> Any:
     if _in_nanoseconds(own.type):
         nanoseconds = refused_where(value % 1000 != 0, _too_fine(own.name), value)
         micros = (nanoseconds.cast("decimal(19, 0)") / 1000).cast("long")
-        value = F.timestamp_micros(micros) if own.type.tz else _on_the_clock(micros)
+        value = F.timestamp_micros(micros) if own.type.tz else _without_zone(micros)
     elif own.type != wanted.type and not pa.types.is_nested(wanted.type):
         if pa.types.is_integer(own.type) and pa.types.is_floating(wanted.type):
             error = InputError(
@@ -90,8 +90,8 @@ def _conformed(frame: Any, own: pa.Field, wanted: pa.Field) -> Any:
     return value.alias(wanted.name)
 
 
-def _on_the_clock(micros: Any) -> Any:
-    """A time without a zone, by sums that the session's zone has no part in."""
+def _without_zone(micros: Any) -> Any:
+    """A time without a zone. Added to the epoch, since a cast would use the session's zone."""
     microsecond = F.expr("INTERVAL '0.000001' SECOND")
     return F.expr("TIMESTAMP_NTZ '1970-01-01 00:00:00'") + microsecond * micros
 
@@ -106,11 +106,9 @@ def _schemas(files: SparkFiles) -> Iterator[tuple[str, pa.Schema]]:
     # A Parquet file ends with its footer, the footer's length (little-endian) and "PAR1".
     length = "concat(" + ", ".join(f"substring(content, {-at}, 1)" for at in range(5, 9)) + ")"
     footer = f"substring(content, -8 - cast(conv(hex({length}), 16, 10) AS int))"
-    ends = (
-        files.reader("binaryFile").load(files.globs(files.listing.files)).selectExpr("path", footer)
-    )
+    contents = files.spark.read.load(files.globs(files.listing.files), "binaryFile")
     schemas = {
         files.path_of(uri): parquet_schema(pa.BufferReader(b"PAR1" + bytes(end)))
-        for uri, end in ends.toLocalIterator()
+        for uri, end in contents.selectExpr("path", footer).toLocalIterator()
     }
     yield from ((path, schemas[path]) for path in files.listing.files if path in schemas)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
-from pyspark.errors import AnalysisException
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.reader import Column, Reader
@@ -20,16 +17,16 @@ from kmeans_spark.io.csv.lines import rejoined
 from kmeans_spark.io.csv.parsing import LONGEST_ROW
 from kmeans_spark.io.csv.sniffing import HEAD_ROWS
 from kmeans_spark.io.options import ReadOptions
-from kmeans_spark.io.sources.listing import partition_columns
-from kmeans_spark.io.sources.spark_files import SparkFiles
+from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.spark.frames import FrameTable, column
 from kmeans_spark.spark.launchers import map_partitions, results
 from kmeans_spark.spark.worker import Batches, decoded_for
 
 
-class SparkTable(FrameTable):
-    delimited = False
-    text_fields: Mapping[str, Field] = {}  # what columns of text turned out to hold
+class SparkTable(FrameTable, InputTable):
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        super().__init__(frame)
+        self.cells = options.cells
 
     def fields(self, names: Sequence[str]) -> list[Field]:
         return [self.text_fields.get(field.name, field) for field in super().fields(names)]
@@ -42,28 +39,25 @@ class SparkTable(FrameTable):
         self, names: Sequence[str], function: Callable[[Batches], Any], whole: bool = False
     ) -> list[Any]:
         """A function of each partition's batches; with `whole`, of all batches in order."""
-        lists = {
-            field.name: field.column
-            for field in FrameTable.fields(self, names)
-            if field.kind == "list"
-        }
+        lists = {f.name: f.column for f in FrameTable.fields(self, names) if f.kind == "list"}
         frame, source = self.source(Reader(tuple(lists.get(name, Column(name)) for name in names)))
         task = partial(decoded_for, source, function)
-        found = list(results(map_partitions(frame.coalesce(1) if whole else frame, task)))
-        for error in (item for item in found if isinstance(item, InputError)):
-            raise error
-        return found
+        return without_errors(results(map_partitions(frame.coalesce(1) if whole else frame, task)))
+
+    def in_order(self, names: Sequence[str], function: Callable[[Batches], Any]) -> Any:
+        return self.each_partition(names, function, whole=True)[0]
 
 
-def _resolves(spark: Any, where: str, fields: list[Any]) -> bool:
-    """Whether the filter needs only these columns."""
-    try:
-        return bool(fields and spark.createDataFrame([], T.StructType(fields)).where(where).columns)
-    except AnalysisException:
-        return False
+def without_errors(found: Iterable[Any]) -> list[Any]:
+    """Tasks return an InputError, which Spark would retry if they raised it. It is raised here."""
+    found = list(found)
+    for error in (item for item in found if isinstance(item, InputError)):
+        raise error
+    return found
 
 
 def located_lines(text: Any, partitions: Sequence[str] = ()) -> Any:
+    """Each line with its file, and the offset of the split that it was read in."""
     return text.select(
         column(text.columns[0]).cast("binary").alias("line"),
         F.xxhash64("_metadata.file_path").alias("file"),
@@ -74,26 +68,10 @@ def located_lines(text: Any, partitions: Sequence[str] = ()) -> Any:
 
 def first_lines(text: Any, options: ReadOptions, line_end: bytes, count: int = HEAD_ROWS) -> Any:
     """The start of one file, as a binary stream."""
-    starts = (
-        located_lines(text)
-        .where("offset = 0")
-        .select(F.substring("line", 1, 4 * LONGEST_ROW), "file")
-    )
+    starts = located_lines(text).where("offset = 0")
+    starts = starts.select(F.substring("line", 1, 4 * LONGEST_ROW), "file")
     rows = starts.head(count + (options.skip_rows or 0))
     if not rows:
         raise NoRows
     lines = [bytes(row[0]) for row in takewhile(lambda row: row[1] == rows[0][1], rows)]
     return rejoined([pa.record_batch([pa.array(lines)], names=["line"])], line_end)
-
-
-def text_files(spark: Any, path: str, options: ReadOptions) -> tuple[Any, bytes, str | None]:
-    """The input's lines and partition columns, their line end, and the filter still to apply."""
-    whole = bool(re.match("utf-(16|32)", options.encoding))  # a line end is then not one byte
-    line_end, where = b"" if whole else b"\n", options.where
-    files = SparkFiles(spark, path)
-    line = "_line" if partition_columns(["value"], files.listing.columns) else "value"
-    schema = T.StructType([T.StructField(line, T.StringType())])
-    text = files.load("text", schema, lineSep="\n", wholetext=whole)
-    if where and _resolves(spark, where, text.schema.fields[1:]):
-        text, where = text.where(where), None  # on the partitions alone: read no others
-    return text, line_end, where

@@ -22,12 +22,6 @@ class Log:
     advice: str
     name: str = ""  # a pattern that tells its files from others that the glob matches
 
-    def refusal(self, root: str) -> InputError:
-        return InputError(
-            f'"{root}" is {self.table}, so its files may hold deleted or uncommitted rows. '
-            f"{self.advice}"
-        )
-
 
 def _through(form: str) -> str:
     return (
@@ -45,13 +39,7 @@ STREAM = Log(
 LOGS = (
     Log("a Delta table", "_delta_log", "*", _through("delta")),
     Log("a Hudi table", ".hoodie", "*", _through("hudi")),
-    Log(
-        "an Iceberg table",
-        "metadata",
-        "*.metadata.json*",
-        _through("iceberg"),
-        r"v\d+\.|\d{5,}-",
-    ),
+    Log("an Iceberg table", "metadata", "*.metadata.json*", _through("iceberg"), r"v\d+\.|\d{5,}-"),
     STREAM,
 )
 
@@ -75,7 +63,10 @@ def refuse_logged(folder: str, entries: Iterable[str], followed: str | None = No
         for log in LOGS:
             obeyed = log is STREAM and folder == followed
             if not obeyed and re.search(f"/{re.escape(log.folder)}/({log.name})", entry):
-                raise log.refusal(folder)
+                raise InputError(
+                    f'"{folder}" is {log.table}, so its files may hold deleted or uncommitted '
+                    f"rows. {log.advice}"
+                )
 
 
 def check_on_disk(root: str, files: Iterable[str], followed: str | None = None) -> None:
@@ -86,6 +77,6 @@ def check_on_disk(root: str, files: Iterable[str], followed: str | None = None) 
     followed = followed and os.path.realpath(followed)
     for folder in with_ancestors({*folders, *map(os.path.realpath, folders), *linked}):
         for log in LOGS:
-            if os.path.isdir(place := f"{folder}/{log.folder}"):
-                entries = (f"/{log.folder}/{n}" for n in glob.iglob(log.files, root_dir=place))
+            if os.path.isdir(log_folder := f"{folder}/{log.folder}"):
+                entries = (f"/{log.folder}/{n}" for n in glob.iglob(log.files, root_dir=log_folder))
                 refuse_logged(os.path.realpath(folder or "/"), entries, followed)
