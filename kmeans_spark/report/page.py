@@ -15,10 +15,10 @@ import numpy as np
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.report import charts, words
+from kmeans_spark.report.columns import Fact, Trait, number_names
 from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.statistics import largest
-from kmeans_spark.report.traits import Fact, Trait, number_names
 
 # These bounds keep the page readable, and under 3 MB with a hundred clusters and the longest names.
 CARD_FACTS = 6

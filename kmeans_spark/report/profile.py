@@ -10,8 +10,8 @@ import numpy as np
 
 from kmeans_spark.core.block import Array
 from kmeans_spark.model.model import Model
+from kmeans_spark.report.columns import Trait, traits_of
 from kmeans_spark.report.statistics import Portrait
-from kmeans_spark.report.traits import Trait, traits_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,8 @@ import numpy as np
 from kmeans_spark.core.block import Array, Block, dense, stack
 from kmeans_spark.features.reader import RawBlock
 from kmeans_spark.model.model import Model
+from kmeans_spark.report.columns import number_names
 from kmeans_spark.report.examples import Rows
-from kmeans_spark.report.traits import number_names
 from kmeans_spark.report.words import percent, short
 
 MOST_COLUMNS = 1024  # of numbers, and again of categories: those that vary most are projected

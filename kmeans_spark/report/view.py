@@ -14,11 +14,11 @@ from kmeans_spark.features.table import ArrayTable, Table
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.report.examples import Rows
-from kmeans_spark.report.notices import notices
 from kmeans_spark.report.palette import cluster_colors
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.projection import Projection, project
 from kmeans_spark.report.statistics import Portrait, portray
+from kmeans_spark.report.warnings import notices
 
 if TYPE_CHECKING:
     import pandas as pd

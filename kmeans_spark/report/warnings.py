@@ -9,9 +9,9 @@ import numpy as np
 from kmeans_spark.core.block import Array, dense
 from kmeans_spark.core.errors import Advice, Message, Setting
 from kmeans_spark.features.reader import spans
+from kmeans_spark.report.columns import NumberTrait
 from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.profile import Profile
-from kmeans_spark.report.traits import NumberTrait
 from kmeans_spark.report.words import percent, quoted
 
 DECIDING = 0.9  # of the variance between clusters; the other features then hardly matter
