@@ -30,7 +30,7 @@ from kmeans_spark.model.start import Start
 from kmeans_spark.model.storage import model_files
 from kmeans_spark.model.summary import Summary, fit_summary, lists_centers
 from kmeans_spark.model.training import Progress, Trained, train
-from kmeans_spark.report.statistics import portray
+from kmeans_spark.report.statistics import gather
 from kmeans_spark.report.view import Report
 
 METHODS = ("auto", *SEEDINGS)
@@ -123,11 +123,11 @@ class Fit(Job):
         """The report's pass. It also gives each cluster in the summary its description."""
         self.terminal.stage("Describing the clusters")
         with self.timed("describe"), _optional("The descriptions and the report", summary):
-            portrait = portray(
+            statistics = gather(
                 trained.engine, trained.model, table.fields(trained.settings.describe)
             )
             source = without_secrets(self.options.input)
-            report = Report(trained.model, portrait, summary, source, rerun_command(self.options))
+            report = Report(trained.model, statistics, summary, source, rerun_command(self.options))
             for cluster, text in zip(summary["clusters"], report.descriptions, strict=True):
                 cluster["description"] = text
             return report

@@ -1,95 +1,67 @@
-"""The geometry of the page's own charts: curves, and the tree of splits."""
+"""The page's small charts, as SVG: curves by iteration and by k, and the tree of splits."""
 
-from __future__ import annotations
-
+import io
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from kmeans_spark.model.summary import Summary
+from kmeans_spark.report.picture import COLORS, GRAY, style_axes
 from kmeans_spark.report.statistics import MOST_SHOWN
-from kmeans_spark.report.words import number
 
-LEFT, RIGHT, TOP, BOTTOM = 72, 326, 12, 140  # of a curve, within the template's 340 x 180
-TICKS = 4  # about so many along an axis
-
-
-@dataclass(frozen=True)
-class Curve:
-    title: str
-    across: str
-    points: list[tuple[float, float]]
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    chosen: tuple[float, float] | None
+LEAF_INCHES = 28 / 96  # the height of a line in the page's list of leaves
+SWEEP_TITLES = {
+    "cost": "Cost (look for an elbow)",
+    "calinski_harabasz": "Calinski-Harabasz score (higher is better)",
+    "silhouette": "Silhouette (higher is better)",
+}
 
 
 class Leaf(NamedTuple):
-    cluster: int | None  # None where the splits go on
+    cluster: int | None  # None for a subtree whose splits are not drawn
     clusters: int
 
 
-def iteration_curves(summary: Summary) -> list[Curve]:
-    """The first iteration labels every row, which is no change to compare with the others."""
-    steps = list(enumerate(summary.get("history", []), 1))
-    return _curves(
-        "iteration",
-        {
-            "Cost": [(at, step["cost"]) for at, step in steps],
-            "Labels changed": [(at, step["changed"]) for at, step in steps[1:]],
-        },
-    )
-
-
-def sweep_curves(summary: Summary) -> list[Curve]:
-    titles = {
-        "cost": "Cost (look for an elbow)",
-        "calinski_harabasz": "Calinski-Harabasz score (higher is better)",
-        "silhouette": "Silhouette (higher is better)",
+def curves(summary: Summary) -> dict[str, dict[str, bytes]]:
+    """The charts by "k" and by "iteration", each under its title."""
+    sweep, steps = summary.get("sweep", []), list(enumerate(summary.get("history", []), 1))
+    series = {
+        ("k", text): [(s["k"], s[name]) for s in sweep] for name, text in SWEEP_TITLES.items()
     }
-    tried = summary.get("sweep", [])
-    series = {title: [(at["k"], at[name]) for at in tried] for name, title in titles.items()}
-    return _curves("k", series, summary.get("k"))
+    if len(steps) > 2:  # the page lists fewer in a table
+        series["iteration", "Cost"] = [(at, step["cost"]) for at, step in steps]
+        series["iteration", "Labels changed"] = [(at, step["changed"]) for at, step in steps[1:]]
+    charts: dict[str, dict[str, bytes]] = {"k": {}, "iteration": {}}
+    if not any(series.values()):
+        return charts
+    # Making axes and ticks is most of matplotlib's time, so all curves take turns on one figure.
+    figure = Figure((3.5, 2))
+    axes = figure.add_axes((0.21, 0.28, 0.76, 0.64))
+    (line,) = axes.plot([], [], ".-", color=COLORS[0])
+    (ring,) = axes.plot([], [], "o", ms=11, mfc="none", mec=COLORS[5], mew=2, clip_on=False)
+    for (across, title), pairs in series.items():
+        if points := {x: y for x, y in pairs if y is not None and np.isfinite(y)}:
+            chosen = [k for k in points if across == "k" and k == summary["k"]]
+            line.set_data(list(points), list(points.values()))
+            ring.set_data(chosen, [points[k] for k in chosen])
+            axes.relim()
+            axes.autoscale_view()
+            style_axes(axes, ticks=4)
+            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+            axes.set_xlabel(across, size=9, usetex=False)
+            charts[across][title] = svg(figure)
+    return charts
 
 
-def _curves(
-    across: str, series: dict[str, list[tuple[int, float]]], chosen: int | None = None
-) -> list[Curve]:
-    curves = []
-    for title, pairs in series.items():
-        if known := [(x, y) for x, y in pairs if y is not None and np.isfinite(y)]:
-            xs, ys = zip(*known, strict=True)
-            (x, x_ticks), (y, y_ticks) = _axis(xs, LEFT, RIGHT), _axis(ys, BOTTOM, TOP)
-            points = list(zip(x, y, strict=True))
-            mark = points[xs.index(chosen)] if chosen in xs else None
-            curves.append(Curve(title, across, points, x_ticks, y_ticks, mark))
-    return curves
-
-
-def _axis(
-    values: Sequence[float], start: float, end: float
-) -> tuple[list[float], list[tuple[float, str]]]:
-    """Where the values lie between two places, and round values to label."""
-    low, high, middle = min(values), max(values), (start + end) / 2
-    if high - low <= 1e-7 * abs(high):
-        return [middle] * len(values), [(middle, number(high))]
-    rough = (high - low) / TICKS
-    power = 10 ** np.floor(np.log10(rough))
-    step = power * next(factor for factor in (1, 2, 5, 10) if 1.4 * factor * power >= rough)
-    step = max(step, 1) if all(isinstance(value, int) for value in values) else step
-    ticks = np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step
-    digits = int(np.log10(max(abs(low), abs(high)) / step)) + 2
-    texts = [f"{t:.{digits}g}" if abs(t) >= 1e8 else number(t, step, digits) for t in ticks]
-    places = np.interp([*values, *ticks], (low, high), (start, end)).round(1).tolist()
-    return places[: len(values)], list(zip(places[len(values) :], texts, strict=True))
-
-
-def tree(nodes: Sequence[Summary]) -> tuple[list[Leaf], str]:
-    """The leaves from top to bottom, and an SVG path: x from 0 to 1 is the order of the splits,
-    and each leaf is one unit high. The nodes come with each parent before its children."""
+def tree(nodes: Sequence[Summary]) -> tuple[list[Leaf], Figure]:
+    """The leaves from top to bottom, and a dendrogram with the order of the splits along x.
+    The nodes come with each parent before its children."""
     children: dict[int, list[int]] = {}
     below: Counter[int] = Counter()
     for node in reversed(nodes):
@@ -97,16 +69,27 @@ def tree(nodes: Sequence[Summary]) -> tuple[list[Leaf], str]:
         if node["parent"] is not None and nodes[node["parent"]]["split"] < MOST_SHOWN:
             children.setdefault(node["parent"], []).insert(0, node["node"])
     leaves: list[Leaf] = []
-    path: list[str] = []
+    figure, count = Figure((1.3, LEAF_INCHES * (len(children) + 1))), len(children) + 1
 
-    def place(at: int) -> tuple[float, float]:
-        if at not in children:
+    def draw(at: int, parent_x: float) -> float:
+        """Draws a subtree and the branch that leads to it. Returns the height of that branch."""
+        if at in children:
+            x = nodes[at]["split"] / count
+            ys = [draw(child, x) for child in children[at]]
+        else:
             leaves.append(Leaf(nodes[at]["cluster"], below[at] or 1))
-            return 1.0, len(leaves) - 0.5
-        x = round(nodes[at]["split"] / (len(children) + 1), 4)
-        (x1, y1), (x2, y2) = (place(child) for child in children[at])
-        path.append(f"M{x1} {y1:g}H{x}V{y2:g}H{x2}")
-        return x, (y1 + y2) / 2
+            x, ys = 1, [1 - (len(leaves) - 0.5) / count] * 2
+        y = sum(ys) / 2
+        figure.add_artist(Line2D([parent_x, x, x, x], [y, y, *ys], color=GRAY, lw=1.2))
+        return y
 
-    x, y = place(0)
-    return leaves, f"M0 {y:g}H{x}" + "".join(path)
+    draw(0, 0)
+    return leaves, figure
+
+
+def svg(figure: Figure) -> bytes:
+    """With text left to the browser's fonts, and the same bytes for the same figure."""
+    file = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": None}):
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()

@@ -1,18 +1,19 @@
-"""The few distinct rows of lowest priority, overall or per cluster, whatever the rows' order."""
+"""Real rows to show in the report, chosen the same way for any order or split of the table."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block
-from kmeans_spark.core.top_rows import TopRows, ranked
+from kmeans_spark.core.top_rows import TopRows
+from kmeans_spark.features.encoder import Encoder
+from kmeans_spark.features.reader import RawBlock
 
-STRIDE = 16  # every so-manyth row of a large block is sorted first, to rule out most of the others
-FEW_ROWS = 4096  # a block of up to this many rows is simply sorted
+STRIDE = 16  # one row in so many is ranked first, which rules out most others without a sort
+FEW_ROWS = 4096  # up to this many rows are simply sorted
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,6 @@ class Rows:
     costs: Array
     hashes: Array
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
     def take(self, at: Array) -> Rows:
         return Rows(self.block.take(at), self.labels[at], self.costs[at], self.hashes[at])
 
@@ -35,39 +33,28 @@ class Rows:
         arrays = zip(*((part.labels, part.costs, part.hashes) for part in parts), strict=True)
         return Rows(Block.join([part.block for part in parts]), *map(np.concatenate, arrays))
 
+    def encoded(self, encoder: Encoder) -> Block:
+        """The rows as the model sees them."""
+        numeric = replace(encoder, categorical=())
+        raw = RawBlock.of_numbers(numeric.reader(), self.block.numbers, None, None)
+        return Block.of(numeric.encode(raw).block.numbers, self.block.codes)
 
-@dataclass(frozen=True)
-class Picks:
-    """In order of cluster, if picked per cluster, then priority. A row weighs as all its copies."""
-
-    top: TopRows[Rows]
-
-    @staticmethod
-    def among(rows: Rows, priorities: Array, quotas: Array) -> Picks:
+    def top(self, priorities: Array, quotas: Array) -> TopRows[Rows]:
         """`quotas` says how many rows to keep: one number per cluster, or a single one for all."""
-        groups = rows.labels if len(quotas) > 1 else np.zeros(len(rows), np.int32)
-        at = _candidates(groups, priorities, rows.hashes, quotas)
-        rows = rows.take(at)
+        groups = self.labels if len(quotas) > 1 else np.zeros(len(priorities), np.int32)
+        at = _candidates(self.hashes, priorities, quotas, groups)
+        rows = self.take(at)
         weights = rows.block.row_weights()
-        return Picks(TopRows.among(rows, rows.hashes, -priorities[at], quotas, groups[at], weights))
-
-    def merge(self, other: Picks) -> Picks:
-        return Picks(self.top.merge(other.top))
-
-    @cached_property
-    def rows(self) -> Rows:
-        return replace(self.top.rows, block=self.top.rows.block.weighted(self.top.copies))
+        return TopRows.among(rows, rows.hashes, priorities[at], quotas, groups[at], weights)
 
 
-def _candidates(groups: Array, priorities: Array, hashes: Array, quotas: Array) -> Array:
-    """Where some of the rows already fill a quota, no row of higher priority can be picked."""
-    bounds = np.where(quotas > 0, np.inf, -np.inf)
-    if len(groups) > FEW_ROWS:
-        some = STRIDE * _candidates(
-            groups[::STRIDE], priorities[::STRIDE], hashes[::STRIDE], quotas
-        )
-        some = some[np.unique(hashes[some], return_index=True)[1]]
-        order, ranks = ranked(groups[some], priorities[some])
-        last = some[order][ranks + 1 == quotas[groups[some[order]]]]
-        bounds[groups[last]] = priorities[last]
-    return np.flatnonzero(priorities <= bounds[groups])
+def _candidates(keys: Array, priorities: Array, quotas: Array, groups: Array) -> Array:
+    """Once a subset of the rows fills a group's quota, rows of lower priority cannot be kept."""
+    if len(keys) <= FEW_ROWS:
+        return np.flatnonzero(quotas[groups])
+    at = STRIDE * _candidates(keys[::STRIDE], priorities[::STRIDE], quotas, groups[::STRIDE])
+    top = TopRows.among(at, keys[at], priorities[at], quotas, groups[at])
+    lowest = np.full(len(quotas), np.inf)
+    np.minimum.at(lowest, top.groups, top.priorities)
+    lowest[np.bincount(top.groups, minlength=len(quotas)) < quotas] = -np.inf
+    return np.flatnonzero(priorities >= lowest[groups])

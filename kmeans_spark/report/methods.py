@@ -1,7 +1,5 @@
 """What the fitted models of both libraries offer for looking at their clusters."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from kmeans_spark.core.errors import Wording
@@ -35,6 +33,6 @@ class Showable:
         return self.report(data).plot()
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        from kmeans_spark.report.view import model_html
+        from kmeans_spark.report.page import model_html
 
         return {"text/plain": repr(self), "text/html": model_html(self._model)}

@@ -1,47 +1,66 @@
 """The HTML page: its tables as plain values, and the templates that escape and lay them out."""
 
-from __future__ import annotations
-
 import base64
 import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
+from rich.cells import cell_len
 
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
-from kmeans_spark.report import charts, words
-from kmeans_spark.report.columns import Fact, Trait, number_names
+from kmeans_spark.report import words
+from kmeans_spark.report.columns import ColumnProfile, Comparison, number_names
 from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.profile import Profile
-from kmeans_spark.report.statistics import largest
+from kmeans_spark.report.statistics import largest_clusters
 
 # These bounds keep the page readable, and under 3 MB with a hundred clusters and the longest names.
-CARD_FACTS = 6
-CARD_ROOM, PAGE_ROOM = 62, 110  # characters in a line of example rows
+CARD_LINES = 6
+CARD_WIDTH, PAGE_WIDTH = 62, 110  # characters in a line of example rows
 FEWEST_COLUMNS, MOST_COLUMNS = 3, 24  # of example rows
 LONGEST_CELL = 30
 MOST_DESCRIBED = 12  # described columns on a card and in the heat map
 MOST_BARS = 15
+FULL_BAR = 2.5  # standard deviations at which a bar or a color is at its strongest
 HEAT_LINES, HEAT_CLUSTERS = 30, 10  # lines of features, and clusters side by side
 MOST_LABELS = 12
 MODEL_ROWS, MODEL_COLUMNS = 20, 8
-ALGORITHMS = {
-    "kmeans": "k-means",
-    "kmedians": "k-medians",
-    "kmodes": "k-modes",
-    "kprototypes": "k-prototypes",
-}
 # Kaufman and Rousseeuw's reading of the silhouette.
 SEPARATIONS = ((0.7, "very clear"), (0.5, "clear"), (0.25, "moderate"), (-1.0, "weak"))
 
 
+class Examples(NamedTuple):
+    rows: Rows
+    names: Sequence[str]  # of the columns that are shown
+    cells: Sequence[Sequence[str]]
+
+
+class Card(NamedTuple):
+    cluster: int
+    features: list[Comparison]
+    described: list[Comparison]
+    typical: Examples
+
+
+class HeatMap(NamedTuple):
+    clusters: list[int]
+    feature_count: int
+    features: list[list[Comparison]]  # lines, each with a cell per cluster
+    described: list[list[Comparison]]
+
+
+def _method(model: Model) -> str:
+    bisecting = "bisecting " * bool(model.training.settings.get("bisecting"))
+    return bisecting + "cosine " * (model.distance == "cosine") + "k-" + model.algorithm[1:]
+
+
 @cache
-def _templates() -> jinja2.Environment:
+def _template(name: str) -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("kmeans_spark.report"),
         autoescape=True,
@@ -49,56 +68,50 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
+    for function in words.short, words.number, words.percent, words.counted, words.quoted:
+        templates.filters[function.__name__] = function
     templates.filters |= {
-        "short": words.short,
-        "number": words.number,
-        "percent": words.percent,
-        "counted": words.counted,
-        "quoted": words.quoted,
+        "method": _method,
+        "strength": lambda effect: min(abs(np.nan_to_num(effect)) / FULL_BAR, 1),
+        "base64": lambda data: base64.b64encode(data).decode(),
         "around_options": re.compile(r"(?<=\s)(--[a-z-]+(?: (?:impute|standard|kmedians))?)").split,
     }
-    return templates
+    return templates.get_template(name)
 
 
-def page(profile: Profile, summary: Summary, png: bytes, **ready: Any) -> str:
-    """`ready` goes to the template as it is."""
-    model, portrait = profile.model, profile.portrait
-    silhouette = summary.get("scores", {}).get("silhouette")
-    left_out = summary.get("left_out", {})
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            profile=profile,
-            model=model,
-            summary=summary,
-            method=_method(model),
-            sizes=portrait.sizes.tolist(),
-            feature_count=model.centers.shape[1],
-            silhouette=silhouette,
-            separation=silhouette is not None
-            and next(word for least, word in SEPARATIONS if silhouette >= least),
-            left_out={
-                why: [name for name in left_out if left_out[name] == why]
-                for why in dict.fromkeys(left_out.values())
-            },
-            png=base64.b64encode(png).decode(),
-            cards=[_card(profile, cluster) for cluster in profile.shown],
-            bars=profile.contributions[:MOST_BARS],
-            heat_maps=_heat_maps(profile),
-            furthest=_furthest(profile),
-            iterations=charts.iteration_curves(summary),
-            sweep=charts.sweep_curves(summary),
-            tree=charts.tree(summary["tree"]) if "tree" in summary else None,
-            cross=_cross_table(summary, profile.shown) if "label_table" in summary else None,
-            settings=_settings(model),
-            **ready,
-        )
+def page(
+    profile: Profile, summary: Summary, png: bytes, warnings: Sequence[str], **origin: str | None
+) -> str:
+    """`origin` holds the input's name as `source`, and the `command` that repeats the fit."""
+    from kmeans_spark.report import charts, picture  # `model_html` does without matplotlib
+
+    model, silhouette = profile.model, summary.get("scores", {}).get("silhouette")
+    leaves, tree = charts.tree(summary["tree"]) if "tree" in summary else ([], None)
+    return _template("page.html").render(
+        profile=profile,
+        model=model,
+        summary=summary,
+        separation=silhouette is not None
+        and next(word for least, word in SEPARATIONS if silhouette >= least),
+        warnings=warnings,
+        png=png,
+        colors=picture.cluster_colors(profile),
+        cards=[_card(profile, cluster) for cluster in profile.shown],
+        bars=profile.contributions[:MOST_BARS],
+        heat_maps=_heat_maps(profile),
+        furthest=_furthest(profile),
+        charts=charts.curves(summary),
+        leaves=leaves,
+        tree=tree and charts.svg(tree),
+        cross=_cross_table(summary, profile.shown) if "label_table" in summary else None,
+        settings=_settings(model),
+        **origin,
     )
 
 
-def model_table(model: Model) -> str:
-    encoder, clusters = model.encoder, largest(model)[:MODEL_ROWS]
+def model_html(model: Model) -> str:
+    """A small table of sizes and centers, which needs no data."""
+    encoder, clusters = model.encoder, largest_clusters(model)[:MODEL_ROWS]
     numbers = encoder.center_numbers(model.centers[clusters])[:, :MODEL_COLUMNS]
     names = number_names(encoder, range(numbers.shape[1]))
     columns = [[words.number(value, own.std(), 4) for value in own] for own in numbers.T]
@@ -106,98 +119,77 @@ def model_table(model: Model) -> str:
         codes = model.centers[clusters, encoder.width + at].astype(int) - encoder.offsets[at]
         names.append(category.name)
         columns.append([words.short(category.values[code]) for code in codes])
-    return (
-        _templates()
-        .get_template("model.html")
-        .render(
-            model=model,
-            method=_method(model),
-            names=names,
-            rows=list(zip(clusters.tolist(), zip(*columns, strict=True), strict=True)),
-            sizes=model.training.sizes,
-        )
+    rows = dict(zip(clusters.tolist(), zip(*columns, strict=True), strict=True))
+    return _template("model.html").render(model=model, names=names, rows=rows)
+
+
+def _examples(
+    profile: Profile, rows: Rows, wanted: Sequence[ColumnProfile], width: int
+) -> Examples:
+    """As many of the wanted features as fit in `width` characters, in the table's order."""
+    columns: dict[ColumnProfile, list[str]] = {}
+    for column in wanted[:MOST_COLUMNS]:
+        texts = [column.name, *(column.cell(rows.block, row) for row in range(len(rows.labels)))]
+        texts = [words.short(text, LONGEST_CELL) for text in texts]
+        width -= max(map(cell_len, texts)) + 2
+        if width < 0 and len(columns) >= FEWEST_COLUMNS:
+            break
+        columns[column] = texts
+    names, *cells = zip(*(columns[t] for t in profile.features if t in columns), strict=True)
+    return Examples(rows, names, cells)
+
+
+def _furthest(profile: Profile) -> Examples:
+    """Prefers the features in which these rows are furthest from their centers."""
+    rows = profile.statistics.furthest.rows
+    costs = profile.column_costs(rows)
+    worst = (costs / np.maximum(costs.max(axis=1, keepdims=True), 1e-300)).max(axis=0)
+    wanted = [profile.features[at] for at in np.argsort(-worst.round(6), kind="stable")]
+    return _examples(profile, rows, wanted, PAGE_WIDTH)
+
+
+def _card(profile: Profile, cluster: int) -> Card:
+    rows, leading = profile.statistics.typical.rows, profile.distinguishing(cluster, MOST_COLUMNS)
+    return Card(
+        cluster,
+        [column.comparison(cluster) for column in leading[:CARD_LINES]],
+        [column.comparison(cluster) for column in profile.described[:MOST_DESCRIBED]],
+        _examples(profile, rows.take(np.flatnonzero(rows.labels == cluster)), leading, CARD_WIDTH),
     )
 
 
-def _method(model: Model) -> str:
-    bisecting = "bisecting " * bool(model.training.settings.get("bisecting"))
-    return bisecting + "cosine " * (model.distance == "cosine") + ALGORITHMS[model.algorithm]
-
-
-def _rows(profile: Profile, rows: Rows, wanted: Sequence[Trait], room: int) -> dict[str, Any]:
-    """As many of the wanted features as there is room for, in the table's order."""
-    columns: dict[Trait, list[str]] = {}
-    for trait in wanted[:MOST_COLUMNS]:
-        texts = [trait.name, *(trait.cell(rows.block, row) for row in range(len(rows)))]
-        texts = [words.short(text, LONGEST_CELL) for text in texts]
-        room -= max(map(words.width, texts)) + 2
-        if room < 0 and len(columns) >= FEWEST_COLUMNS:
-            break
-        columns[trait] = texts
-    names, *cells = zip(*(columns[t] for t in profile.features if t in columns), strict=True)
-    return {"names": names, "cells": cells}
-
-
-def _furthest(profile: Profile) -> dict[str, Any]:
-    """First in line are the features in which these rows are furthest off."""
-    model, rows = profile.model, profile.portrait.furthest.rows
-    costs = np.array([trait.costs(rows, model) for trait in profile.features])
-    worst = (costs / np.maximum(costs.max(axis=0), 1e-300)).max(axis=1)
-    wanted = [profile.features[at] for at in np.argsort(-worst.round(6), kind="stable")]
-    return _rows(profile, rows, wanted, PAGE_ROOM) | {
-        "labels": rows.labels.tolist(),
-        "distances": model.objective.reported_distance(rows.costs).tolist(),
-    }
-
-
-def _card(profile: Profile, cluster: int) -> dict[str, Any]:
-    typical = profile.portrait.typical.rows
-    typical = typical.take(np.flatnonzero(typical.labels == cluster))
-    return _rows(profile, typical, profile.telling(cluster, MOST_COLUMNS), CARD_ROOM) | {
-        "cluster": cluster,
-        "facts": [trait.fact(cluster) for trait in profile.telling(cluster, CARD_FACTS)],
-        "described": [trait.fact(cluster) for trait in profile.described[:MOST_DESCRIBED]],
-    }
-
-
-def _heat_maps(profile: Profile) -> list[dict[str, Any]]:
+def _heat_maps(profile: Profile) -> list[HeatMap]:
     """One table for each few clusters, with as many of the leading features as fit."""
     maps = []
     for start in range(0, len(profile.shown), HEAT_CLUSTERS):
         clusters = profile.shown[start : start + HEAT_CLUSTERS]
-        lines: dict[Trait, list[list[Fact]]] = {}
-        for trait, _ in profile.contributions:
+        lines: dict[ColumnProfile, list[list[Comparison]]] = {}
+        for column, _ in profile.contributions:
             if sum(map(len, lines.values())) >= HEAT_LINES:
                 break
-            lines[trait] = trait.lines(clusters)
-        described = [trait.lines(clusters) for trait in profile.described[:MOST_DESCRIBED]]
-        maps.append(
-            {
-                "clusters": clusters,
-                "feature_count": len(lines),
-                "features": [line for trait in profile.features for line in lines.get(trait, [])],
-                "described": [line for own in described for line in own],
-            }
-        )
+            lines[column] = column.lines(clusters)
+        features = [line for column in profile.features for line in lines.get(column, [])]
+        described = [line for c in profile.described[:MOST_DESCRIBED] for line in c.lines(clusters)]
+        maps.append(HeatMap(clusters, len(lines), features, described))
     return maps
 
 
-def _cross_table(summary: Summary, shown: Sequence[int]) -> dict[str, Any]:
-    """The commonest labels, and the others as one."""
+def _cross_table(summary: Summary, shown: Sequence[int]) -> tuple[list[str], dict[int, list[int]]]:
+    """The commonest labels, with the others as one, and each cluster's count of them."""
     table, totals = summary["label_table"], Counter[str]()
     for counts in table.values():
         totals.update(counts)
     labels = [label for label, _ in totals.most_common(MOST_LABELS)]
-    others, rows = len(totals) - len(labels), []
+    others, rows = len(totals) - len(labels), {}
     for cluster in shown:
         own = table[str(cluster)]
         counts = [own.get(label, 0) for label in labels]
-        rows.append((cluster, counts + [sum(own.values()) - sum(counts)] * bool(others)))
-    return {"labels": labels + [words.counted(others, "other")] * bool(others), "rows": rows}
+        rows[cluster] = counts + [sum(own.values()) - sum(counts)] * bool(others)
+    return labels + [words.counted(others, "other")] * bool(others), rows
 
 
 def _settings(model: Model) -> dict[str, str]:
-    """The settings that the fit was given, under what it made of them."""
+    """The settings that the fit was given, with the values that it chose in place of `auto`."""
     settings = model.training.settings | {
         "k": model.k,
         "algorithm": model.algorithm,

@@ -1,7 +1,5 @@
 """clusters.png: the rows as they are, beside the same rows colored by cluster."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Sequence
@@ -17,7 +15,6 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from kmeans_spark.core.block import Array
-from kmeans_spark.report.palette import COLORS
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.projection import Projection
 from kmeans_spark.report.words import counted, number, percent, short
@@ -25,12 +22,17 @@ from kmeans_spark.report.words import counted, number, percent, short
 # The layout is fixed, in inches, since matplotlib's own layouts draw everything twice.
 WIDTH, DPI = 11.0, 130
 LEFT, PANEL_WIDTH, PANEL_HEIGHT, ABOVE, BELOW = 0.95, 4.35, 3.9, 0.5, 0.7
-KEY_LINE, KEY_ROOM = 0.24, 110  # the height of a line of the key, and the characters that fit on it
+KEY_LINE, KEY_WIDTH = (
+    0.24,
+    110,
+)  # a line of the legend: its height, and its characters
 MOST_NUMBERED = 100  # centers; more numbers would cover the rows
-FEW_CENTERS = 16  # so many rings can stand beside their centers without confusion
-PUSHES = 20  # enough to part a handful of rings
+FEW_CENTERS = 16  # rings that may be drawn off their centers before the picture misleads
+PUSHES = 20  # rounds of pushing overlapping rings apart; enough for a handful
 BINS = 60
 FONT, INK, GRAY, RULE = "DejaVu Sans", "#1f2933", "#7b8794", "#cbd2d9"
+# For color-blind readers: Okabe and Ito's palette, with dark gray and indigo for black and yellow.
+COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#4d4d4d", "#332288")
 
 
 class Picture(Figure):
@@ -44,29 +46,46 @@ class Picture(Figure):
         return file.getvalue()
 
 
-def draw(profile: Profile, projection: Projection, colors: Sequence[str]) -> Picture:
-    k = profile.model.k
-    key = [short(text, KEY_ROOM) for text in profile.descriptions] if k <= len(COLORS) else []
+def cluster_colors(profile: Profile) -> list[str]:
+    """Once the colors run out, a cluster takes the one whose nearest use is furthest from it."""
+    k, projection = profile.model.k, profile.projection
+    chosen, marked = np.arange(k) % len(COLORS), projection.marked
+    if k > len(COLORS):
+        centers = projection.centers / np.maximum(np.ptp(projection.centers, axis=0), 1e-300)
+        nearest = np.full((len(marked), len(COLORS)), np.inf)
+        for at, cluster in enumerate(marked):
+            color = chosen[cluster] = nearest[at].argmax()
+            gaps = np.linalg.norm(centers - centers[at], axis=1)
+            nearest[:, color] = np.minimum(nearest[:, color], gaps)
+    return [COLORS[color] for color in chosen]
+
+
+def draw(profile: Profile) -> Picture:
+    k, projection, colors = profile.model.k, profile.projection, cluster_colors(profile)
+    key = [short(text, KEY_WIDTH) for text in profile.descriptions] if k <= len(COLORS) else []
     below = BELOW + KEY_LINE * len(key) + 0.15 * bool(key)
     height = ABOVE + PANEL_HEIGHT + below
     figure = Picture((WIDTH, height), DPI, facecolor="white")
     figure.set_layout_engine("none")
     fonts = _fonts("".join([*projection.titles, *key]))
     text: dict[str, Any] = {"family": fonts, "color": INK, "parse_math": False, "usetex": False}
-    rows, drawn = int(profile.portrait.sizes.sum()), len(projection.points)
-    sampled = f" ({drawn:,} drawn)" * (profile.portrait.focus.sampled <= drawn < rows)
+    rows, drawn = int(profile.statistics.sizes.sum()), len(projection.points)
+    sampled = f" ({drawn:,} drawn)" * (profile.statistics.scope.sample_size <= drawn < rows)
     titles = counted(rows, "row") + sampled, counted(k, "cluster")
     plain, colored = panels = [
         figure.add_axes((left / WIDTH, below / height, PANEL_WIDTH / WIDTH, PANEL_HEIGHT / height))
         for left in (LEFT, WIDTH / 2 + LEFT)
     ]
-    weighted = (profile.portrait.weights != profile.portrait.sizes).any()
+    weighted = (profile.statistics.weights != profile.statistics.sizes).any()
+    names = [*projection.titles, "Weight" if weighted else "Rows"]
     (_histograms if len(projection.titles) == 1 else _scatters)(plain, colored, projection, colors)
     _mark_centers(colored, projection, colors, text)
     plain.set(xlim=colored.get_xlim(), ylim=colored.get_ylim())
     for axes, title in zip(panels, titles, strict=True):
         axes.text(0, 1.05, title, transform=axes.transAxes, size=13, weight="bold", **text)
-        _frame(axes, [*projection.titles, "Weight" if weighted else "Rows"], text)
+        style_axes(axes, ticks=6)
+        axes.set_xlabel(names[0], size=10, **text)
+        axes.set_ylabel(names[1], size=10, **text)
     for cluster, description in enumerate(key):
         y = (below - BELOW - KEY_LINE * (cluster + 0.5)) / height
         line = {"size": 10, "va": "center", **text}
@@ -85,7 +104,7 @@ def _scatters(plain: Axes, colored: Axes, projection: Projection, colors: Sequen
 
 
 def _histograms(plain: Axes, colored: Axes, projection: Projection, colors: Sequence[str]) -> None:
-    """The colors are stacked, each as one outline."""
+    """Stacked by color. One outline per color draws much faster than a bar per bin."""
     x, weights = projection.points[:, 0], projection.weights
     low, high = x.min(), x.max()
     margin = 0 if high > low else max(abs(low) * 1e-3, 0.5)
@@ -105,7 +124,7 @@ def _histograms(plain: Axes, colored: Axes, projection: Projection, colors: Sequ
 def _mark_centers(
     axes: Axes, projection: Projection, colors: Sequence[str], text: dict[str, Any]
 ) -> None:
-    """A ring for each center, with its number where there is room."""
+    """A ring for each center, with its number unless the rings are too crowded."""
     marked, centers = projection.marked, projection.centers
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     if len(projection.titles) == 1:
@@ -121,39 +140,41 @@ def _mark_centers(
     if moved is None:
         axes.scatter(centers[:, 0], centers[:, 1], 14, "white", linewidths=1, **rings)
         return
-    places = axes.transData.inverted().transform(moved)
-    axes.add_collection(LineCollection(list(np.stack([centers, places], 1)), color=INK, lw=0.6))
+    positions = axes.transData.inverted().transform(moved)
+    axes.add_collection(LineCollection(list(np.stack([centers, positions], 1)), color=INK, lw=0.6))
     rings |= {"linewidths": size / 6, "clip_on": False}
-    axes.scatter(places[:, 0], places[:, 1], diameter**2, "white", **rings)
-    for cluster, (x, y) in zip(marked, places, strict=True):
+    axes.scatter(positions[:, 0], positions[:, 1], diameter**2, "white", **rings)
+    for cluster, (x, y) in zip(marked, positions, strict=True):
         axes.text(x, y, str(cluster), size=size, ha="center", va="center_baseline", **text)
 
 
-def _apart(places: Array, diameter: float) -> Array | None:
+def _apart(positions: Array, diameter: float) -> Array | None:
     """Rings pushed just off each other, or None where many would have to leave their centers."""
-    moved = places + np.random.default_rng(0).normal(0, 0.01, places.shape)  # parts equal places
+    moved = positions + np.random.default_rng(0).normal(0, 0.01, positions.shape)  # breaks ties
     for _ in range(PUSHES):
         gaps = moved[:, None] - moved
         lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + 1e-9
         moved += (gaps / lengths * np.maximum(diameter - lengths, 0)).sum(axis=1) / 3
-    strayed = np.linalg.norm(moved - places, axis=1) > diameter / 2
+    strayed = np.linalg.norm(moved - positions, axis=1) > diameter / 2
     return moved if strayed.sum() <= FEW_CENTERS else None
 
 
-def _frame(axes: Axes, titles: Sequence[str], text: dict[str, Any]) -> None:
+def style_axes(axes: Axes, ticks: int) -> None:
+    """Light rules, and about so many round numbers along each axis."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(RULE)
     axes.tick_params(color=RULE, labelcolor="#52606d", labelsize=9)
-    for axis, title in zip((axes.xaxis, axes.yaxis), titles, strict=False):
+    # Text with no given position makes matplotlib measure all tick labels, which is slow.
+    axes.set_title("", y=1)
+    axes.xaxis.set_label_coords(0.5, -0.37 / (axes.bbox.height / axes.figure.dpi))
+    axes.yaxis.set_label_coords(-0.16, 0.5)
+    for axis in (axes.xaxis, axes.yaxis):
         low, high = axis.get_view_interval()
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
         largest, span = max(-low, high), high - low
         if span > largest / 1000:  # a narrower span keeps matplotlib's common offset
             in_full = FuncFormatter(lambda value, _, span=span: number(value, span))
             axis.set_major_formatter(EngFormatter(sep="") if 1e6 <= largest < 1e15 else in_full)
-        axis.set_label_text(title, size=10, **text)
-    axes.xaxis.set_label_coords(0.5, -0.095)
-    axes.yaxis.set_label_coords(-0.16, 0.5)
 
 
 def _fonts(text: str) -> list[str]:

@@ -1,16 +1,14 @@
 """Where the sampled rows and the centers lie in the picture."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, dense, stack
-from kmeans_spark.features.reader import RawBlock
 from kmeans_spark.model.model import Model
 from kmeans_spark.report.columns import number_names
 from kmeans_spark.report.examples import Rows
+from kmeans_spark.report.statistics import greatest
 from kmeans_spark.report.words import percent, short
 
 MOST_COLUMNS = 1024  # of numbers, and again of categories: those that vary most are projected
@@ -34,22 +32,20 @@ class Projection:
 def project(model: Model, sample: Rows, shown: Array) -> Projection:
     encoder, weights = model.encoder, sample.block.weights
     marked = np.arange(model.k) if model.k <= MOST_MARKED else shown
-    plain = replace(encoder, categorical=())
-    raw = RawBlock.of_numbers(plain.reader(), sample.block.numbers, None, None)
-    numbers, centers = plain.encode(raw).block.numbers, model.centers[marked]
+    rows, centers = sample.encoded(encoder), model.centers[marked]
     if encoder.width <= 2 and not encoder.categorical:
         titles = [short(n, LONGEST_TITLE) for n in number_names(encoder, range(encoder.width))]
-        points = encoder.center_numbers(dense(numbers).astype(float))
+        points = encoder.center_numbers(dense(rows.numbers).astype(float))
         caption = "Rows are drawn at unit length." * encoder.unit_rows
         centers = encoder.center_numbers(centers)
         return Projection(points, sample.labels, weights, marked, centers, titles, caption)
-    rows, shares = Block.of(numbers, sample.block.codes), weights / weights.sum()
-    at_centers = model.objective.distance.as_block(centers)
+    shares, at_centers = weights / weights.sum(), model.objective.distance.as_block(centers)
     parts = [_numbers(rows, at_centers, shares), *_categories(model, rows, at_centers, shares)]
     matrix = np.hstack([columns for columns, _ in parts])
     matrix -= shares @ matrix[: len(rows)]
-    placed = matrix @ _principal_axes(matrix[: len(rows)] * np.sqrt(shares)[:, None])
-    points, total = placed[: len(rows)], sum(variance for _, variance in parts)
+    projected = matrix @ _principal_axes(matrix[: len(rows)] * np.sqrt(shares)[:, None])
+    points, centers = np.split(projected, [len(rows)])
+    total = sum(variance for _, variance in parts)
     explained = np.minimum(shares @ points**2 / (total or np.inf), 1)
     titles = [
         f"Principal component {at} ({percent(share)} of the variance)"
@@ -63,24 +59,24 @@ def project(model: Model, sample: Rows, shown: Array) -> Projection:
         noise = np.random.default_rng(0).normal(size=points.shape)
         points = points + JITTER * points[:, 0].std() * noise
         caption += " Dots are shifted a little, so that they do not hide each other."
-    return Projection(points, sample.labels, weights, marked, placed[len(rows) :], titles, caption)
+    return Projection(points, sample.labels, weights, marked, centers, titles, caption)
 
 
 def _numbers(rows: Block, centers: Block, shares: Array) -> tuple[Array, float]:
-    """The rows, then the centers, in the columns that vary most; and the variance of all."""
+    """The rows above the centers, in the columns that vary most, and all columns' variance."""
     numbers = rows.numbers
     if rows.sparse:
         variances = shares @ numbers.multiply(numbers) - (shares @ numbers) ** 2
     else:
         variances = shares @ (numbers - shares @ numbers) ** 2
-    kept = np.sort(np.argsort(-variances, kind="stable")[:MOST_COLUMNS])
+    kept = greatest(variances, MOST_COLUMNS)
     return stack([dense(numbers[:, kept]), centers.numbers[:, kept]]), float(variances.sum())
 
 
 def _categories(
     model: Model, rows: Block, centers: Block, shares: Array
 ) -> list[tuple[Array, float]]:
-    """Likewise for each categorical column, placed so that squared distances are its costs."""
+    """As `_numbers`, per categorical column: coordinates whose squared distance is its cost."""
     parts, gamma, categorical = [], model.gamma, model.encoder.categorical
     for at, category in enumerate(categorical):
         codes = np.concatenate([rows.codes[:, at], centers.codes[:, at]])

@@ -12,189 +12,168 @@ from functools import partial
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block
+from kmeans_spark.core.block import Array, Block, Matrix, is_sparse
 from kmeans_spark.core.engine import Engine, Shard
+from kmeans_spark.core.top_rows import TopRows
 from kmeans_spark.features.moments import Moments
 from kmeans_spark.features.reader import Column, RawBlock
 from kmeans_spark.features.roles import Field
 from kmeans_spark.model.model import Model
-from kmeans_spark.report.category_counts import Shares
-from kmeans_spark.report.examples import Picks, Rows
+from kmeans_spark.report.category_counts import CategoryCounts
+from kmeans_spark.report.examples import Rows
 
 MOST_SHOWN = 100  # clusters on a page; more would not be read
 TYPICAL_ROWS, FURTHEST_ROWS = 3, 10
-MOST_MEASURED = 1024  # numbers per row: a whole embedding, or the telling part of a vocabulary
-FEWEST_MEASURED = 8  # enough for a description
-MEASURED_CELLS = 1 << 19  # clusters x numbers, at 48 bytes each in every task's result
+MOST_PROFILED, FEWEST_PROFILED = 1024, 8  # numbers: a whole embedding; enough for a description
+PROFILED_CELLS = 1 << 19  # clusters x numbers, at 48 bytes each in every task's result
 MOST_SAMPLED, FEWEST_SAMPLED = 5000, 200  # rows; more dots than this hide each other
 SAMPLED_CELLS = 1 << 21  # wide rows are sampled more thinly, to keep a task's result small
-SAMPLED_PER_CLUSTER = 20  # at most, beside the even sample, so that a small cluster has a shape
+SAMPLED_PER_CLUSTER = 20  # rows added to the uniform sample, so that a small cluster is visible
 MOST_DESCRIBED_PAIRS = 500_000  # of a cluster and a category; a column with more is an identifier
 CHUNK = 256  # centers worked on at a time, so that no copy of them all is made
 
 
 @dataclass(frozen=True)
-class Focus:
-    """What the pass looks at, decided from the model alone."""
+class Scope:
+    """Which clusters, columns and rows the pass keeps, decided from the model alone."""
 
     shown: Array  # the largest clusters, in rising order of their numbers
-    measured: Array  # the positions of the numbers on which the centers differ most
+    positions: Array  # of the numbers to profile: those on which the centers differ most
     origin: Array  # the mean of the centers at those positions
-    unmeasured: float  # the centers' variance, summed over all other positions
+    other_variance: float  # the centers' variance, summed over all other positions
     described_numbers: tuple[Column, ...]
     described_categories: tuple[str, ...]
-    sampled: int
+    sample_size: int
 
     @staticmethod
-    def of(model: Model, described: Sequence[Field]) -> Focus:
+    def of(model: Model, described: Sequence[Field]) -> Scope:
         encoder, k = model.encoder, model.k
         weights = np.array(model.training.weights or np.ones(k), float)
         weights, numbers = weights / weights.sum(), model.centers[:, : encoder.width]
-        mean = weights @ numbers
-        spread = np.zeros(encoder.width)
+        mean, variances = weights @ numbers, np.zeros(encoder.width)
         for at in range(0, k, CHUNK):
-            spread += weights[at : at + CHUNK] @ (numbers[at : at + CHUNK] - mean) ** 2
-        count = np.clip(MEASURED_CELLS // k, FEWEST_MEASURED, MOST_MEASURED)
-        measured = _greatest(spread, count)
-        stored = sum(MOST_MEASURED if c.sparse else c.width for c in encoder.numeric)
-        affordable = SAMPLED_CELLS // (stored + len(encoder.categorical))
+            variances += weights[at : at + CHUNK] @ (numbers[at : at + CHUNK] - mean) ** 2
+        at_most = np.clip(PROFILED_CELLS // k, FEWEST_PROFILED, MOST_PROFILED)
+        positions = greatest(variances, at_most)
+        width = sum(MOST_PROFILED if c.sparse else c.width for c in encoder.numeric)
+        affordable = SAMPLED_CELLS // (width + len(encoder.categorical))
         extras = [extra for extra in dict.fromkeys(described) if extra.name not in encoder.names]
-        return Focus(
-            largest(model),
-            measured,
-            mean[measured],
-            float(np.delete(spread, measured).sum()),
+        return Scope(
+            largest_clusters(model),
+            positions,
+            mean[positions],
+            float(np.delete(variances, positions).sum()),
             tuple(extra.column for extra in extras if extra.kind == "number"),
             tuple(extra.name for extra in extras if extra.kind != "number"),
             int(np.clip(affordable, FEWEST_SAMPLED, MOST_SAMPLED)),
         )
 
-    def quotas(self, k: int, rows: int) -> Array:
-        """So many rows from each cluster that is shown, and none from the others."""
-        return rows * np.isin(np.arange(k), self.shown)
-
 
 @dataclass(frozen=True)
-class Portrait:
-    focus: Focus
-    rows: int  # skipped ones too
+class ClusterStatistics:
+    scope: Scope
     sizes: Array  # (k,)
     weights: Array  # (k,)
-    numbers: Moments  # of the measured numbers, as the model sees them
+    categories: dict[str, CategoryCounts]  # features and described columns
+    encoded: Moments  # of the profiled numbers, as the model sees them
     described: Moments
-    categories: dict[str, Shares]  # features and described columns
-    typical: Picks
-    furthest: Picks
-    even: Picks  # an even sample of the distinct rows
-    of_each: Picks  # the same order of rows, continued until each cluster has some
+    typical: TopRows[Rows]  # the rows nearest to each center
+    furthest: TopRows[Rows]
+    uniform: TopRows[Rows]  # a uniform sample of the distinct rows
+    stratified: TopRows[Rows]  # a few rows of each cluster, drawn in the same random order
 
-    def merge(self, other: Portrait) -> Portrait:
-        return Portrait(
-            self.focus,
-            self.rows + other.rows,
+    def merge(self, other: ClusterStatistics) -> ClusterStatistics:
+        mergeable = "encoded", "described", "typical", "furthest", "uniform", "stratified"
+        return ClusterStatistics(
+            self.scope,
             self.sizes + other.sizes,
             self.weights + other.weights,
-            self.numbers.merge(other.numbers),
-            self.described.merge(other.described),
-            {name: mine.merge(other.categories[name]) for name, mine in self.categories.items()},
-            self.typical.merge(other.typical),
-            self.furthest.merge(other.furthest),
-            self.even.merge(other.even),
-            self.of_each.merge(other.of_each),
+            {name: own.merge(other.categories[name]) for name, own in self.categories.items()},
+            **{name: getattr(self, name).merge(getattr(other, name)) for name in mergeable},
         )
 
     def sample(self) -> Rows:
         """Rows of every cluster, weighted so that each cluster has its true weight."""
-        rows = Rows.join([self.even.rows, self.of_each.rows])
-        rows = rows.take(np.unique(rows.hashes, return_index=True)[1])
-        drawn = np.bincount(rows.labels, rows.block.weights)[rows.labels]
-        weights = rows.block.weights / drawn * self.weights[rows.labels]
+        rows = Rows.join([self.uniform.rows, self.stratified.rows])
+        distinct = np.unique(rows.hashes, return_index=True)[1]
+        rows, copies = rows.take(distinct), np.r_[self.uniform.copies, self.stratified.copies]
+        drawn = np.bincount(rows.labels, copies[distinct])[rows.labels]
+        weights = copies[distinct] / drawn * self.weights[rows.labels]
         return replace(rows, block=rows.block.weighted(weights))
 
 
-def largest(model: Model) -> Array:
-    """The clusters to show. A model from MLlib has no sizes, and shows its first ones."""
-    return _greatest(np.array(model.training.sizes or np.ones(model.k)), MOST_SHOWN)
-
-
-def portray(engine: Engine, model: Model, described: Sequence[Field] = ()) -> Portrait:
-    """The engine's raw blocks must hold the features and the described columns."""
-    focus = Focus.of(model, described)
-    nbytes = 48 * model.k * len(focus.measured) + 8 * focus.sampled * model.centers.shape[1]
-    task = partial(_portrait, model, focus)
-    portrait = engine.run(task, "describe the clusters", min(nbytes, 64 * MEASURED_CELLS))
-    categories = {name: shares.in_order() for name, shares in portrait.categories.items()}
-    return replace(portrait, categories=categories)
-
-
-def _greatest(values: Array, count: int) -> Array:
+def greatest(values: Array, count: int) -> Array:
+    """The positions of the `count` greatest values, in rising order."""
     return np.sort(np.argsort(-values, kind="stable")[:count])
 
 
-def _portrait(model: Model, focus: Focus, shard: Shard) -> Portrait:
+def largest_clusters(model: Model) -> Array:
+    """The clusters to show. A model from MLlib has no sizes, and shows its first ones."""
+    return greatest(np.array(model.training.sizes or np.ones(model.k)), MOST_SHOWN)
+
+
+def gather(engine: Engine, model: Model, described: Sequence[Field] = ()) -> ClusterStatistics:
+    """The engine's raw blocks must hold the features and the described columns."""
+    scope = Scope.of(model, described)
+    nbytes = 48 * model.k * len(scope.positions) + 8 * scope.sample_size * model.centers.shape[1]
+    task = partial(_of_block, model, scope)
+    found = engine.run(task, "describe the clusters", min(nbytes, 64 * PROFILED_CELLS))
+    return replace(found, categories={name: c.in_order() for name, c in found.categories.items()})
+
+
+def _of_block(model: Model, scope: Scope, shard: Shard) -> ClusterStatistics:
     raw: RawBlock = shard.raw
     k, assigned = model.k, model.assign(raw)
     block, labels, costs = assigned.block, assigned.labels, model.costs(assigned)
     sizes = np.bincount(labels, minlength=k)
     at: Array | slice = slice(None) if assigned.usable is None else np.flatnonzero(assigned.usable)
-    if not block.weights.all():  # a row without weight has a cluster, but says nothing about it
+    if not block.weights.all():  # a row of weight 0 counts towards its cluster's size only
         counted = np.flatnonzero(block.weights)
         block, labels, costs = block.take(counted), labels[counted], costs[counted]
         at = np.arange(len(raw))[at][counted]
     weights = block.weights if block.weights.size else None
-
     features = {category.name: category for category in model.encoder.categorical}
 
-    def shares(name: str, most: int) -> Shares:
-        codes, values = raw.categories_of(name)
-        if name in features:
-            spelled = features[name].respelled(values, model.encoder.spelling.typed)
-            merged = spelled.dictionary_encode()
+    def counts(name: str) -> CategoryCounts:
+        (codes, values), limit = raw.categories_of(name), MOST_DESCRIBED_PAIRS
+        if name in features:  # no limit: the fit has already held a counter for each such pair
+            merged = features[name].respelled(values, model.encoder.spelling.typed)
+            merged, limit = merged.dictionary_encode(), sys.maxsize
             codes, values = merged.indices.to_numpy()[codes], merged.dictionary
-        return Shares.of(k, most, values, codes[at].astype(np.int64) * k + labels, weights)
+        return CategoryCounts.of(k, limit, values, codes[at].astype(np.int64) * k + labels, weights)
 
-    own_units = Block.of(raw.numbers_of(model.encoder.numeric)[at], block.codes, weights)
-    rows = Rows(own_units, labels, costs, own_units.hashes())
-    chance, per_cluster = rows.hashes.astype(float), min(focus.sampled // k, SAMPLED_PER_CLUSTER)
-    return Portrait(
-        focus,
-        len(raw),
+    unscaled = Block.of(raw.numbers_of(model.encoder.numeric)[at], block.codes, weights)
+    rows = Rows(unscaled, labels, costs, unscaled.hashes())
+    described = raw.numbers_of(scope.described_numbers)[at]
+    whole = len(scope.positions) == model.encoder.width
+    profiled = block.numbers if whole else block.numbers[:, scope.positions]
+    random_order, shown = -rows.hashes.astype(float), np.isin(np.arange(k), scope.shown)
+    per_cluster = min(scope.sample_size // k, SAMPLED_PER_CLUSTER)
+    return ClusterStatistics(
+        scope,
         sizes,
         np.bincount(labels, weights, k).astype(float),
-        _measured(block, labels, k, focus),
-        _described(raw, at, block.weights, labels, k, focus),
-        # The features' pairs are no more than the counters that the fit itself has held.
-        {name: shares(name, sys.maxsize) for name in features}
-        | {name: shares(name, MOST_DESCRIBED_PAIRS) for name in focus.described_categories},
-        Picks.among(rows, costs, focus.quotas(k, TYPICAL_ROWS)),
-        Picks.among(rows, -costs, np.array([FURTHEST_ROWS])),
-        Picks.among(rows, chance, np.array([focus.sampled])),
-        Picks.among(rows, chance, np.full(k, per_cluster) if per_cluster else focus.quotas(k, 1)),
+        {name: counts(name) for name in (*features, *scope.described_categories)},
+        _moments(profiled, scope.origin, rows, k),
+        _moments(described, np.zeros(described.shape[1]), rows, k),
+        rows.top(-costs, shown * TYPICAL_ROWS),
+        rows.top(costs, np.array([FURTHEST_ROWS])),
+        rows.top(random_order, np.array([scope.sample_size])),
+        rows.top(random_order, np.maximum(shown, per_cluster)),
     )
 
 
-def _measured(block: Block, labels: Array, k: int, focus: Focus) -> Moments:
-    width = len(focus.measured)
-    numbers = block.numbers if width == block.numbers.shape[1] else block.numbers[:, focus.measured]
-    if not block.sparse:
-        return _moments(numbers, block.weights, focus.origin, labels, k)
-    stored, weights, sums = numbers.tocoo(), block.row_weights(), np.zeros((3 * k, 2, width))
-    cells = labels[stored.row].astype(np.int64) * width + stored.col
-    sums[0::3, 0] = np.bincount(labels, weights, k)[:, None]
-    for power in (1, 2):
-        terms = weights[stored.row] * stored.data.astype(float) ** power
-        sums[power::3, 0] = np.bincount(cells, terms, k * width).reshape(k, width)
+def _moments(numbers: Matrix, origin: Array, rows: Rows, k: int) -> Moments:
+    """Of some columns of the rows. Sparse ones are summed around 0, over their stored values."""
+    width, labels = len(origin), rows.labels
+    if width and not is_sparse(numbers):
+        return Moments.of(numbers, rows.block.weights, origin, labels, k)
+    sums = np.zeros((3 * k, 2, width))
+    if width:  # with no numbers, no kernel needs to be compiled
+        stored, weights = numbers.tocoo(), rows.block.row_weights()
+        cells = labels[stored.row].astype(np.int64) * width + stored.col
+        sums[0::3, 0] = np.bincount(labels, weights, k)[:, None]
+        for power in (1, 2):
+            terms = weights[stored.row] * stored.data.astype(float) ** power
+            sums[power::3, 0] = np.bincount(cells, terms, k * width).reshape(k, width)
     return Moments(np.zeros(width), sums)
-
-
-def _described(
-    raw: RawBlock, at: Array | slice, weights: Array, labels: Array, k: int, focus: Focus
-) -> Moments:
-    columns = focus.described_numbers
-    return _moments(raw.numbers_of(columns)[at], weights, np.zeros(len(columns)), labels, k)
-
-
-def _moments(numbers: Array, weights: Array, origin: Array, labels: Array, k: int) -> Moments:
-    if not len(origin):  # spares a fit of categories from compiling the kernel
-        return Moments(origin, np.zeros((3 * k, 2, 0)))
-    return Moments.of(numbers, weights, origin, labels, k)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import os
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +12,9 @@ from kmeans_spark.features.roles import Roles, require
 from kmeans_spark.features.table import ArrayTable, Table
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
-from kmeans_spark.report.examples import Rows
-from kmeans_spark.report.palette import cluster_colors
 from kmeans_spark.report.profile import Profile
-from kmeans_spark.report.projection import Projection, project
-from kmeans_spark.report.statistics import Portrait, portray
-from kmeans_spark.report.warnings import notices
+from kmeans_spark.report.statistics import ClusterStatistics, gather
+from kmeans_spark.report.warnings import feature_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,20 +26,23 @@ class Report:
     def __init__(
         self,
         model: Model,
-        portrait: Portrait,
+        statistics: ClusterStatistics,
         summary: Summary | None = None,
         source: str | None = None,
         command: str | None = None,
         wording: Wording = FLAGS,
     ) -> None:
         """Without the fit's summary, the page leaves out what only a fit knows."""
-        if not portrait.weights.any():
+        if not statistics.weights.any():
             raise InputError("No row is usable, so there is nothing to report on.")
-        self._profile, self._summary = Profile(model, portrait), summary or {}
-        self._source, self._command, self._wording = source, command, wording
+        self._profile, self._summary = Profile(model, statistics), summary or {}
+        self._origin, self._wording = {"source": source, "command": command}, wording
+        self._png = b""
 
     @classmethod
-    def of(cls, table: Table, model: Model, summary: Summary | None, wording: Wording) -> Report:
+    def of(
+        cls, table: Table, model: Model, summary: Summary | None = None, wording: Wording = FLAGS
+    ) -> Report:
         """Takes one pass. The fit's weight and described columns count, if the table has them."""
         encoder, settings = model.encoder, model.training.settings
         if not isinstance(table, ArrayTable):  # an array's columns go by position
@@ -52,7 +51,7 @@ class Report:
         described = table.fields([n for n in settings.get("describe", ()) if n in table.names])
         roles = Roles(encoder.names, encoder.numeric, frozenset())
         with table.load(roles.reader(table.cells, weight, described, None)) as engine:
-            return cls(model, portray(engine, model, described), summary, wording=wording)
+            return cls(model, gather(engine, model, described), summary, wording=wording)
 
     @property
     def descriptions(self) -> list[str]:
@@ -67,28 +66,19 @@ class Report:
         """A new matplotlib Figure, of which pyplot knows nothing."""
         from kmeans_spark.report.picture import draw
 
-        return draw(self._profile, self._projection, self._colors)
+        return draw(self._profile)
 
     def png(self) -> bytes:
+        self._png = self._png or self.plot()._repr_png_()
         return self._png
 
     def html(self) -> str:
         """The whole page, which needs no other file and no network."""
         from kmeans_spark.report.page import page
 
-        return page(
-            self._profile,
-            self._summary,
-            self._png,
-            notices=[
-                *self._summary.get("warnings", []),
-                *map(self._wording.of, notices(self._profile, self._sample)),
-            ],
-            colors=self._colors,
-            caption=self._projection.caption,
-            source=self._source,
-            command=self._command,
-        )
+        found = map(self._wording.of, feature_warnings(self._profile))
+        warnings = [*self._summary.get("warnings", []), *found]
+        return page(self._profile, self._summary, self.png(), warnings, **self._origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page."""
@@ -100,26 +90,3 @@ class Report:
             f'<iframe title="Cluster report" sandbox srcdoc="{html.escape(self.html())}" '
             'style="width: 100%; height: 720px; border: 1px solid #cbd2d9"></iframe>'
         )
-
-    @cached_property
-    def _sample(self) -> Rows:
-        return self._profile.portrait.sample()
-
-    @cached_property
-    def _projection(self) -> Projection:
-        return project(self._profile.model, self._sample, self._profile.portrait.focus.shown)
-
-    @cached_property
-    def _colors(self) -> list[str]:
-        return cluster_colors(self._profile.model.k, self._projection)
-
-    @cached_property
-    def _png(self) -> bytes:
-        return self.plot()._repr_png_()
-
-
-def model_html(model: Model) -> str:
-    """A small table of sizes and centers, which needs no data."""
-    from kmeans_spark.report.page import model_table
-
-    return model_table(model)

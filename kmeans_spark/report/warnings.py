@@ -1,7 +1,5 @@
 """What in the features may have misled the fit, each with the option that mends it."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np
@@ -9,21 +7,20 @@ import numpy as np
 from kmeans_spark.core.block import Array, dense
 from kmeans_spark.core.errors import Advice, Message, Setting
 from kmeans_spark.features.reader import spans
-from kmeans_spark.report.columns import NumberTrait
-from kmeans_spark.report.examples import Rows
+from kmeans_spark.report.columns import NumericProfile
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.words import percent, quoted
 
 DECIDING = 0.9  # of the variance between clusters; the other features then hardly matter
-OUTWEIGHING = 2 / 3  # of all variance; with less, a column decides on merit and not by its units
+OUTWEIGHING = 2 / 3  # of all variance; a column with less does not decide because of its unit
 HEAVY_SKEW = 3.0  # an exponential distribution has 2
 MOST_CODES = 12  # whole numbers with more values than this are likelier to be counts
-ROWS_PER_CODE = 5  # with fewer distinct rows per value, few values are no sign of anything
+ROWS_PER_CODE = 5  # in a smaller table, any column has few values
 _CODE_NAME = re.compile(r"(?i)(^|[^a-z])(zip|(zip|post)?code|type|category|class|region)$")
 
 
-def notices(profile: Profile, sample: Rows) -> list[Message]:
-    encoder = profile.model.encoder
+def feature_warnings(profile: Profile) -> list[Message]:
+    encoder, sample = profile.model.encoder, profile.sample
     where = spans(encoder.numeric)
     plain = {
         column.name: dense(sample.block.numbers[:, where[column.name]])[:, 0].astype(float)
@@ -42,21 +39,18 @@ def notices(profile: Profile, sample: Rows) -> list[Message]:
         codes = f"The whole numbers in {quoted(coded)} may be codes, but were used as amounts."
         advice = Advice(" If their order means nothing, name them in ", Setting("categorical"), ".")
         found.append((codes, advice))
-    traits = {trait.name for trait in profile.described}
-    if lost := [name for name in profile.portrait.focus.described_categories if name not in traits]:
-        found.append(
-            (f"Too many distinct values to describe in {quoted(lost)}. Group them first.",)
-        )
+    if lost := [name for name, c in profile.statistics.categories.items() if c.values is None]:
+        found.append((f"Too many distinct values to describe in {quoted(lost)}. Group them.",))
     return found
 
 
 def _deciding(profile: Profile) -> list[Message]:
-    trait, share = profile.contributions[0]
-    outweighs = trait.total > OUTWEIGHING * sum(other.total for other in profile.features)
+    column, share = profile.contributions[0]
+    outweighs = column.total > OUTWEIGHING * sum(other.total for other in profile.features)
     if len(profile.features) == 1 or share < DECIDING or not outweighs:
         return []
     encoder = profile.model.encoder
-    if not isinstance(trait, NumberTrait):
+    if not isinstance(column, NumericProfile):
         verb, setting = ("lower", "gamma") if encoder.numeric else ("check its", "levels")
         mend = Advice(f", or {verb} ", Setting(setting))
     elif encoder.scaling == "standard":
@@ -65,7 +59,7 @@ def _deciding(profile: Profile) -> list[Message]:
         mend = Advice(", or give the others a say with ", Setting("scale", "standard"))
     alone = f"decides the clusters almost alone, with {percent(share)} of their separation."
     leave_out = Advice(" with ", Setting("exclude"))
-    return [(f"{quoted([trait.name])} {alone} Leave it out", leave_out, mend, ".")]
+    return [(f"{quoted([column.name])} {alone} Leave it out", leave_out, mend, ".")]
 
 
 def _is_skewed(values: Array, weights: Array) -> bool:

@@ -1,29 +1,21 @@
 """Numbers and users' text as they are shown to a reader."""
 
-from __future__ import annotations
-
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
+
+from rich.cells import cell_len
 
 LONGEST = 60  # characters of a name or a value; enough to tell apart two survey questions
 MOST_NAMED = 6  # columns in one sentence
 
 
-def width(text: str) -> int:
-    """A Chinese character takes the room of two."""
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
-
-
-def short(text: str, room: int = LONGEST) -> str:
-    """On one line, and cut in the middle to fit."""
+def short(text: str, limit: int = LONGEST) -> str:
+    """On one line, and cut in the middle to fit. A Chinese character counts as two."""
     text = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+", " ", text) or "(empty)"
-    if width(text) <= room:
+    if cell_len(text) <= limit:
         return text
-    kept = (room - 1) * len(text) // width(text)
+    kept = (limit - 1) * len(text) // cell_len(text)
     return f"{text[: kept - kept // 3]}…{text[len(text) - kept // 3 :]}"
 
 

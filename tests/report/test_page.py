@@ -10,7 +10,8 @@ import pytest
 
 from kmeans_spark.features.table import ArrayTable
 from kmeans_spark.report.charts import Leaf, tree
-from kmeans_spark.report.view import Report, model_html
+from kmeans_spark.report.page import model_html
+from kmeans_spark.report.view import Report
 
 MARKUP = "<script>document.title='x'</script> $x$ [bold]"
 CHROMIUM_FLAGS = [
@@ -74,7 +75,7 @@ def test_chromium_shows_names_as_text_and_nothing_overflows_a_phone(report, awkw
 
 def test_the_page_refers_to_nothing_outside_itself(report, shops):
     page = report(shops, k=2).html()
-    assert re.findall(r'(?:src|href)="(.{5})|url\(|@import', page) == ["data:"]
+    assert set(re.findall(r'(?:src|href)="(.{5})|url\(|@import', page)) == {"data:"}
 
 
 def test_each_option_brings_its_section_and_a_loaded_model_has_none_of_them(fit, awkward):
@@ -122,11 +123,15 @@ def test_the_furthest_rows_show_the_feature_in_which_they_are_far(report, rng):
 
 def test_the_tree_puts_each_split_midway_between_its_halves():
     nodes = [(None, 1, None), (0, None, 0), (0, 2, None), (2, None, 2), (2, None, 1)]
-    leaves, path = tree(
+    leaves, figure = tree(
         [{"node": n, "parent": p, "split": s, "cluster": c} for n, (p, s, c) in enumerate(nodes)]
     )
     assert leaves == [Leaf(0, 1), Leaf(2, 1), Leaf(1, 1)]
-    assert path == "M0 1.25H0.3333M1.0 1.5H0.6667V2.5H1.0M1.0 0.5H0.3333V2H0.6667"
+    # Each line runs from its parent's x to its own, then between the heights of its two halves.
+    splits = [line.get_xydata() for line in figure.artists if line.get_xdata()[1] < 1]
+    assert np.array(splits) * [3, 12] == pytest.approx(
+        np.array([[[1, 4], [2, 4], [2, 6], [2, 2]], [[0, 7], [1, 7], [1, 10], [1, 4]]])
+    )
 
 
 def test_a_report_is_saved_and_shown_in_a_notebook(report, awkward, tmp_path):

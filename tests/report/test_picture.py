@@ -10,7 +10,7 @@ import pytest
 from matplotlib.colors import to_rgb
 
 from kmeans_spark.features.table import ArrayTable
-from kmeans_spark.report.palette import COLORS
+from kmeans_spark.report.picture import COLORS
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISIONS = {

@@ -7,15 +7,15 @@ import pytest
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.table import ArrowTable
 from kmeans_spark.report.profile import Profile
-from kmeans_spark.report.statistics import portray
+from kmeans_spark.report.statistics import gather
 from kmeans_spark.report.view import Report
 from kmeans_spark.report.words import number, percent, short
 
 
 def contributions(table, model, _):
     with table.load(model.encoder.reader()) as engine:
-        profile = Profile(model, portray(engine, model))
-    return {trait.name: share for trait, share in profile.contributions}
+        profile = Profile(model, gather(engine, model))
+    return {column.name: share for column, share in profile.contributions}
 
 
 def test_a_description_names_what_stands_out_most(report, shops):

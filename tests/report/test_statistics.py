@@ -12,15 +12,15 @@ from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.reader import Column
 from kmeans_spark.features.table import ArrayTable
 from kmeans_spark.model.model import Model
-from kmeans_spark.report import statistics as portraits
-from kmeans_spark.report.examples import Picks, Rows
-from kmeans_spark.report.statistics import portray
+from kmeans_spark.report import statistics as gathering
+from kmeans_spark.report.examples import Rows
+from kmeans_spark.report.statistics import gather
 from kmeans_spark.report.view import Report
 
 
-def portrait_of(table, model):
+def statistics_of(table, model):
     with table.load(model.encoder.reader()) as engine:
-        return portray(engine, model)
+        return gather(engine, model)
 
 
 def model_at(centers, sparse=False):
@@ -29,15 +29,15 @@ def model_at(centers, sparse=False):
 
 
 @given(st.integers(0, 99), st.sampled_from([5, 300, 50_000]), st.integers(1, 4))
-def test_picks_are_the_lowest_distinct_rows_with_the_weight_of_all_copies(seed, distinct, parts):
+def test_top_rows_are_the_lowest_distinct_rows_with_the_weight_of_all_copies(seed, distinct, parts):
     values = np.random.default_rng(seed).integers(0, distinct, 20_000)
     rows = Rows(Block.of(values[:, None] * 1.0), values % 3, values // 10, values.astype(np.uint64))
     quotas = np.array([4, 0, 7])
     pieces = [rows.take(at) for at in np.array_split(np.arange(len(values)), parts)]
-    picked = merged(Picks.among(piece, piece.costs, quotas) for piece in pieces).rows
+    picked = merged(piece.top(-piece.costs, quotas) for piece in pieces)
     expected = [v for g in range(3) for v in np.unique(values[values % 3 == g])[: quotas[g]]]
-    assert picked.hashes.tolist() == expected
-    assert picked.block.weights.tolist() == np.bincount(values)[expected].tolist()
+    assert picked.keys.tolist() == expected
+    assert picked.copies.tolist() == np.bincount(values)[expected].tolist()
 
 
 def test_the_page_does_not_depend_on_the_order_or_the_split_of_the_rows(fit, rng):
@@ -51,7 +51,7 @@ def test_the_page_does_not_depend_on_the_order_or_the_split_of_the_rows(fit, rng
     def page(order, parts):
         batches = table.table.take(order).to_batches(len(order) // parts)
         engine = LocalEngine(model.encoder.reader().read([batch]) for batch in batches)
-        return Report(model, portray(engine, model)).html()
+        return Report(model, gather(engine, model)).html()
 
     assert page(np.arange(12_000), 1) == page(rng.permutation(12_000), 7)
 
@@ -59,16 +59,16 @@ def test_the_page_does_not_depend_on_the_order_or_the_split_of_the_rows(fit, rng
 def test_a_tiny_cluster_is_in_the_bounded_sample_at_its_true_weight(rng):
     numbers = np.concatenate([rng.normal(size=(200_000, 2)), [[99.0, 99], [99, 98]]])
     model = model_at(np.array([[0.0, 0], [99, 99]]))
-    sample = portrait_of(ArrayTable("x", numbers), model).sample()
-    assert len(sample) <= portraits.MOST_SAMPLED + 2
+    sample = statistics_of(ArrayTable("x", numbers), model).sample()
+    assert len(sample.labels) <= gathering.MOST_SAMPLED + 2
     assert np.bincount(sample.labels, sample.block.weights) == pytest.approx([200_000, 2])
 
 
 def test_typical_and_furthest_rows_are_real_rows_in_their_own_units(fit):
     table, model, _ = fit({"x": [0.0, 9, 10, 12, 30, 1000, 1001, 1003]}, k=2, scale="standard")
-    portrait = portrait_of(table, model)
-    assert portrait.typical.rows.block.numbers.ravel().tolist() == [12, 10, 9, 1001, 1000, 1003]
-    assert portrait.furthest.rows.block.numbers.ravel().tolist()[:2] == [30, 0]
+    statistics = statistics_of(table, model)
+    assert statistics.typical.rows.block.numbers.ravel().tolist() == [12, 10, 9, 1001, 1000, 1003]
+    assert statistics.furthest.rows.block.numbers.ravel().tolist()[:2] == [30, 0]
 
 
 def test_weights_describe_like_repeated_rows(report, shops):
@@ -84,9 +84,9 @@ def test_a_block_without_a_usable_row_changes_nothing(fit, shops):
     table, model, _ = fit(shops, k=2)
     gaps = pa.record_batch({"income": [np.nan], "spend": [1.0], "city": ["Hull"]})
     blocks = [model.encoder.reader().read([b]) for b in (gaps, *table.table.to_batches())]
-    portrait = portray(LocalEngine(blocks), model)
-    assert (portrait.rows, portrait.sizes.tolist()) == (11, [6, 4])
-    assert Report(model, portrait).descriptions == Report.of(table, model).descriptions
+    statistics = gather(LocalEngine(blocks), model)
+    assert statistics.sizes.tolist() == [6, 4]
+    assert Report(model, statistics).descriptions == Report.of(table, model).descriptions
 
 
 def test_sparse_rows_describe_like_dense_ones(rng):
@@ -104,20 +104,20 @@ def test_wide_sparse_rows_stay_sparse_and_their_telling_columns_are_found(rng):
     numbers = scipy.sparse.csr_array((np.ones(1200), columns.ravel(), np.arange(0, 1201, 2)))
     centers = np.array([numbers[:300].mean(axis=0), numbers[300:].mean(axis=0)])
     model = model_at(centers, sparse=True)
-    portrait = portrait_of(ArrayTable("x", numbers), model)
-    assert portrait.sample().block.sparse
-    assert portrait.numbers.means.shape == (2, portraits.MOST_MEASURED)
-    assert Report(model, portrait).descriptions[0] == "high x[99998], low x[99999]"
+    statistics = statistics_of(ArrayTable("x", numbers), model)
+    assert statistics.sample().block.sparse
+    assert statistics.encoded.means.shape == (2, gathering.MOST_PROFILED)
+    assert Report(model, statistics).descriptions[0] == "high x[99998], low x[99999]"
 
 
 def test_many_clusters_measure_fewer_columns(rng):
-    focus = portraits.Focus.of(model_at(rng.normal(size=(20_000, 100))), ())
-    assert 20_000 * len(focus.measured) <= portraits.MEASURED_CELLS
-    assert len(focus.shown) == portraits.MOST_SHOWN
+    scope = gathering.Scope.of(model_at(rng.normal(size=(20_000, 100))), ())
+    assert 20_000 * len(scope.positions) <= gathering.PROFILED_CELLS
+    assert len(scope.shown) == gathering.MOST_SHOWN
 
 
 def test_a_described_identifier_is_given_up_and_the_page_says_so(report, shops, monkeypatch):
-    monkeypatch.setattr(portraits, "MOST_DESCRIBED_PAIRS", 9)
+    monkeypatch.setattr(gathering, "MOST_DESCRIBED_PAIRS", 9)
     made = report(shops | {"who": list("abcdefghij")}, k=2, describe="who")
     assert "who" not in made.profile()
     assert "Too many distinct values to describe" in made.html()
