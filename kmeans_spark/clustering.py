@@ -77,10 +77,8 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         self._summary: ClusteringSummary | None = None
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}: uid={self.uid}, k={self._model.k}, "
-            f"numFeatures={self.numFeatures}"
-        )
+        sizes = f"k={self._model.k}, numFeatures={self.numFeatures}"
+        return f"{type(self).__name__}: uid={self.uid}, {sizes}"
 
     @property
     def numFeatures(self) -> int:
@@ -107,24 +105,16 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         with self._wording.errors():
             row = np.array([list(values)], object if encoder.categorical else np.float64)
             table = array_as_table(row, encoder.names, encoder.numeric, "The features")
-            return plain.predict_columns(
-                self._model,
-                encoder.reader(),
-                False,
-                [
-                    values.combine_chunks()
-                    for values in table.select(encoder.reader().names).columns
-                ],
-            )[0][0].as_py()
+            reader = encoder.reader()
+            columns = [table[name].combine_chunks() for name in reader.names]
+            return plain.predict_columns(self._model, reader, False, columns)[0][0].as_py()
 
     def computeCost(self, dataset: Any) -> float:
         """The cost of these rows at their nearest centers."""
-        model = self._reading(dataset)
-        with (
-            self._wording.errors(),
-            FrameTable(dataset).load(model.encoder.reader(), once=True) as engine,
-        ):
-            totals = engine.run(partial(assess, model), "compute the cost").totals
+        with self._wording.errors():
+            model = self._reading(dataset)
+            with FrameTable(dataset).load(model.encoder.reader(), once=True) as engine:
+                totals = engine.run(partial(assess, model), "compute the cost").totals
         return model.objective.reported_cost(totals.cost)
 
     def write(self) -> ModelWriter:
@@ -144,11 +134,10 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         """Params come from the model itself where another interface saved it."""
         model.require(cls.algorithm, cls.__name__)
         restored, encoder = cls(model), model.encoder
-        is_list = len(encoder.names) == len(encoder.numeric) == 1 and encoder.numeric[0].length
-        values: dict[str, Any] = (
-            {"featuresCol": encoder.names[0]} if is_list else {"featuresCols": list(encoder.names)}
-        )
-        values |= {
+        names = list(encoder.names)
+        is_list = len(names) == len(encoder.numeric) == 1 and encoder.numeric[0].length
+        values: dict[str, Any] = {
+            "featuresCol" if is_list else "featuresCols": names[0] if is_list else names,
             "k": model.k,
             "distanceMeasure": model.distance,
             "scale": encoder.scaling,
@@ -157,9 +146,7 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         if stage:
             restored._resetUid(stage["uid"])
             values = stage["paramMap"]
-        return restored._set(
-            **{name: value for name, value in values.items() if restored.hasParam(name)}
-        )
+        return restored._set(**{name: values[name] for name in values if restored.hasParam(name)})
 
     def _transform(self, dataset: Any) -> Any:
         with self._wording.errors():
@@ -180,9 +167,8 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         require(names, dataset.columns, "the features")
         if set(names) != set(encoder.names):
             if len(names) == 1 and kind_of(dataset.schema[names[0]].dataType) == "list":
-                model = model.on_columns(
-                    [Column(names[0], encoder.width, any(c.sparse for c in encoder.numeric))]
-                )
+                sparse = any(column.sparse for column in encoder.numeric)
+                model = model.on_columns([Column(names[0], encoder.width, sparse)])
             elif not encoder.categorical and len(names) == encoder.width:
                 model = model.on_columns([Column(name) for name in names])
             else:
@@ -215,20 +201,15 @@ class ClusteringEstimator(
 
     def setParams(self, **values: Any) -> Self:
         for name in (name for name in values if not self.hasParam(name)):
-            raise TypeError(
-                f"{type(self).__name__} has no parameter "
-                f"{name!r}.{near_miss(name, (p.name for p in self.params))}"
-            )
+            hint = near_miss(name, (param.name for param in self.params))
+            raise TypeError(f"{type(self).__name__} has no parameter {name!r}.{hint}")
         return self._set(**{name: value for name, value in values.items() if value is not None})
 
     def _fit(self, dataset: Any) -> Any:
         self._added(dataset)
         centers = self._value("initialCenters")
         start = Start(None if centers is None else np.array(centers, object))
-        with (
-            self._wording.errors(),
-            train(FrameTable(dataset), self._settings(), start) as trained,
-        ):
+        with self._wording.errors(), train(FrameTable(dataset), self._settings(), start) as trained:
             model, details = self.model_class(trained.model), fit_summary(trained, self._wording)
         self._copyValues(model._resetUid(self.uid))
         model._summary = ClusteringSummary(details, model.copy(), dataset)

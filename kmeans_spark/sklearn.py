@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from os import PathLike, fspath
 from typing import Any, ClassVar, Self, cast
 
@@ -44,15 +45,21 @@ _AS_SETTINGS = ("max_iter", "tol", "scale", "distance", "gamma", "levels", "miss
 _SETTING_OF = {"n_clusters": "k", "random_state": "seed"}  # other parameters are named alike
 
 
+@dataclass(repr=False, eq=False)
 class _Clusterer(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, Showable
 ):
+    """The parameters are dataclass fields, stored unchanged as scikit-learn requires."""
+
     _algorithm: ClassVar[str] = "kmeans"
     _bisecting: ClassVar[bool] = False
-    n_clusters: int
-    init: Any
-    n_init: Any
-    random_state: Any
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "auto"
+    n_init: Any = "auto"
+    max_iter: int = MAX_ITER
+    tol: float = 0.0
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         with self._wording.errors():
@@ -113,23 +120,14 @@ class _Clusterer(
         model = load_model(*locate(fspath(path)))[0]
         model.require(cls._algorithm, cls.__name__)
         estimator, encoder = cls(), model.encoder
-        saved = model.training.settings | {
-            "distance": model.distance,
-            "scale": encoder.scaling,
-        }
+        saved = model.training.settings | {"distance": model.distance, "scale": encoder.scaling}
         saved |= {"n_clusters": model.k, "random_state": saved.get("seed")}
-        estimator.set_params(
-            **{
-                name: saved[name]
-                for name in estimator.get_params().keys() & saved.keys() - {"algorithm"}
-            }
-        )
+        known = estimator.get_params().keys() & saved.keys() - {"algorithm"}
+        estimator.set_params(**{name: saved[name] for name in known})
         estimator._adopt(model, None)
         estimator.n_features_in_ = model.centers.shape[1]
-        if len(encoder.names) == estimator.n_features_in_ and encoder.names[0] not in (
-            FEATURES,
-            "x0",
-        ):
+        named = encoder.names[0] not in (FEATURES, "x0")  # the names that an array is given
+        if named and len(encoder.names) == estimator.n_features_in_:
             estimator.feature_names_in_ = np.array(encoder.names, object)
         return estimator
 
@@ -144,7 +142,7 @@ class _Clusterer(
 
     @property
     def _wording(self) -> Wording:
-        names = vars(self).keys() - {"algorithm"}  # which means something else here
+        names = self.get_params(deep=False).keys() - {"algorithm"}  # scikit-learn's is not ours
         return Wording({_SETTING_OF.get(name, name): name for name in names})
 
     @property
@@ -165,13 +163,11 @@ class _Clusterer(
             raise InputError(
                 f"init cannot be {method!r}: give auto, k-means++, random, an array or a function."
             )
-        seed, features = (
-            self.random_state,
-            [name for name in table.names if not (weighted and name == WEIGHT)],
-        )
+        features = [name for name in table.names if not (weighted and name == WEIGHT)]
+        seed = self.random_state
         if seed is not None and not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
-        chosen = getattr(self, "categorical", None)
+        chosen = () if (given := getattr(self, "categorical", None)) is None else given
         return Settings.checked(
             {name: getattr(self, name) for name in _AS_SETTINGS if hasattr(self, name)}
             | {
@@ -179,10 +175,7 @@ class _Clusterer(
                 "algorithm": self._algorithm,
                 "bisecting": self._bisecting,
                 "features": features,
-                "categorical": [
-                    c if isinstance(c, str) else features[c]
-                    for c in ([] if chosen is None else chosen)
-                ],
+                "categorical": [c if isinstance(c, str) else features[c] for c in chosen],
                 "weight": WEIGHT if weighted else None,
                 "init": method,
                 "n_init": 1 if self.n_init == "auto" else self.n_init,
@@ -236,7 +229,21 @@ def _labels(model: Model, assigned: Assigned) -> Array:
     return assigned.per_raw_row(assigned.labels, -1)
 
 
-class KMeans(_Clusterer):
+@dataclass(repr=False, eq=False, kw_only=True)
+class _OfNumbers(_Clusterer):
+    scale: str = "none"
+    missing: str = "error"
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class _Means(_OfNumbers):
+    distance: str = "euclidean"
+    verbose: int = 0
+    copy_x: bool = True
+    algorithm: str = "lloyd"
+
+
+class KMeans(_Means):
     """k-means. `verbose`, `copy_x` and `algorithm` are accepted for scikit-learn's sake and unused.
 
     `init` is "auto" (search for the best optimum), "k-means++", "random", an array of centers, or
@@ -244,116 +251,39 @@ class KMeans(_Clusterer):
     "none", "standard", "robust", "minmax" or "auto", and `missing` is "error", "skip" or "impute".
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "auto",
-        n_init: Any = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = 0.0,
-        random_state: Any = None,
-        distance: str = "euclidean",
-        scale: str = "none",
-        missing: str = "error",
-        verbose: int = 0,
-        copy_x: bool = True,
-        algorithm: str = "lloyd",
-    ) -> None:
-        _keep(self, locals())
 
-
-class BisectingKMeans(_Clusterer):
+@dataclass(repr=False, eq=False, kw_only=True)
+class BisectingKMeans(_Means):
     """k-means grown by splitting the cluster whose split lowers the cost most.
 
     The parameters are KMeans's. `init` and `bisecting_strategy` have no effect.
     """
 
     _bisecting = True
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "auto",
-        n_init: Any = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = 0.0,
-        random_state: Any = None,
-        distance: str = "euclidean",
-        scale: str = "none",
-        missing: str = "error",
-        verbose: int = 0,
-        copy_x: bool = True,
-        algorithm: str = "lloyd",
-        bisecting_strategy: str = "biggest_inertia",
-    ) -> None:
-        _keep(self, locals())
+    bisecting_strategy: str = "biggest_inertia"
 
 
-class KMedians(_Clusterer):
+class KMedians(_OfNumbers):
     """k-medians: Manhattan distance, which outliers sway far less. The parameters are KMeans's."""
 
     _algorithm = "kmedians"
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "auto",
-        n_init: Any = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = 0.0,
-        random_state: Any = None,
-        scale: str = "none",
-        missing: str = "error",
-    ) -> None:
-        _keep(self, locals())
 
-
+@dataclass(repr=False, eq=False, kw_only=True)
 class KModes(_Clusterer):
     """k-modes: every column is a category. `levels` gives ordered categories scores, as a dict."""
 
     _algorithm = "kmodes"
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "auto",
-        n_init: Any = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = 0.0,
-        random_state: Any = None,
-        levels: Any = None,
-    ) -> None:
-        _keep(self, locals())
+    levels: Any = None
 
 
-class KPrototypes(_Clusterer):
+@dataclass(repr=False, eq=False, kw_only=True)
+class KPrototypes(_OfNumbers):
     """k-prototypes. Text, boolean and categorical columns are categories, as are those that
     `categorical` gives by name or position. `gamma` weighs a mismatch; `gamma_` is the one used."""
 
     _algorithm = "kprototypes"
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "auto",
-        n_init: Any = "auto",
-        max_iter: int = MAX_ITER,
-        tol: float = 0.0,
-        random_state: Any = None,
-        categorical: Any = None,
-        gamma: float | None = None,
-        levels: Any = None,
-        scale: str = "standard",
-        missing: str = "error",
-    ) -> None:
-        _keep(self, locals())
-
-
-def _keep(estimator: Any, parameters: dict[str, Any]) -> None:
-    """Store a constructor's parameters unchanged, as scikit-learn requires."""
-    vars(estimator).update({name: value for name, value in parameters.items() if name != "self"})
+    categorical: Any = None
+    gamma: float | None = None
+    levels: Any = None
+    scale: str = "standard"

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from kmeans_spark.cli.main import main
-from kmeans_spark.spark.resources import ROOM_SETTING
+from kmeans_spark.spark.resources import FETCH_SETTING
 from tests.fits import fit_with
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
@@ -64,9 +64,16 @@ def engine(request):
 @pytest.fixture
 def on_executors(spark):
     """The session, set to leave even a small table on its executors."""
-    spark.conf.set(ROOM_SETTING, "0")
+    spark.conf.set(FETCH_SETTING, "0")
     yield spark
-    spark.conf.unset(ROOM_SETTING)
+    spark.conf.unset(FETCH_SETTING)
+
+
+@pytest.fixture(autouse=True)
+def executors_unless_a_command_runs(request):
+    """The driver would fetch any table as small as a test's. Commands keep that default."""
+    if "spark" in request.fixturenames and "cli" not in request.fixturenames:
+        request.getfixturevalue("on_executors")
 
 
 @pytest.fixture

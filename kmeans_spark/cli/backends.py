@@ -68,7 +68,7 @@ class Backend(ABC, Generic[Rows]):
 
     @property
     def is_connect(self) -> bool:
-        from kmeans_spark.spark.shipping import is_connect
+        from kmeans_spark.spark.internals import is_connect
 
         return bool(self.options.remote) or is_connect(self.spark)
 

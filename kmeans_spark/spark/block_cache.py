@@ -20,8 +20,8 @@ import numpy as np
 from kmeans_spark.core.block import Array, Block
 
 ALIGNMENT = 64  # arrays start on a cache line
-KEPT_BYTES, KEPT_FILES = 256 << 20, 100  # mappings per worker; more are made afresh in each pass
-KEPT_SECONDS = 5  # a deleted file frees its space only once it is unmapped
+KEPT_BYTES, KEPT_FILES = 256 << 20, 100  # the most that a worker keeps mapped between passes
+KEPT_SECONDS = 5  # and for how long, since a deleted file holds its space while it is mapped
 _kept: dict[tuple[int, int, int], mmap.mmap] = {}
 
 
@@ -51,7 +51,7 @@ def new_folder(fit: str, partition: int) -> Iterator[Path]:
 
 
 def is_ours(folder: Path) -> bool:
-    """No disk is taken to be shared, even where another executor's folder happens to be visible."""
+    """Whether this executor made the folder. Another's may be visible, but goes when that exits."""
     return folder.parent.parent in roots()
 
 
@@ -95,7 +95,7 @@ def mapped(path: Path) -> Any:
     )
 
 
-class PassingShard:
+class UnstoredShard:
     """A block that is read for one pass and then forgotten."""
 
     def __init__(self, raw: Any, encoding: Callable[[Any], Block] | None) -> None:
@@ -117,7 +117,7 @@ class PassingShard:
         yield np.empty((), dtype), False
 
 
-class StoredShard(PassingShard):
+class StoredShard(UnstoredShard):
     """A block in files: as loaded, as encoded, and its memory between passes."""
 
     def __init__(self, path: Path, encoding: Callable[[Any], Block] | None) -> None:
@@ -143,11 +143,12 @@ class StoredShard(PassingShard):
 
     @contextmanager
     def memory(self, run: str, dtype: np.dtype[Any]) -> Iterator[tuple[Array, bool]]:
-        """The file has the run's stamp only while it is whole, so a failed task leaves it void."""
+        """The file starts with the run's name. That is erased while a task updates the file, so
+        what a failed task left half written is not trusted."""
         stamp, size = run.encode().ljust(ALIGNMENT), ALIGNMENT + dtype.itemsize
         descriptor, memory = -1, None
         try:
-            with suppress(OSError):  # no room, or a twin of this task has the file: do without
+            with suppress(OSError):  # the disk is full, or a speculative copy of this task runs
                 descriptor = os.open(
                     self._path.with_suffix(".memory"), os.O_RDWR | os.O_CREAT, 0o600
                 )
@@ -169,7 +170,7 @@ class StoredShard(PassingShard):
 
 
 def _writable(descriptor: int, size: int) -> mmap.mmap:
-    """Kept for the next passes, since first writes to a new mapping cost more than a late pass."""
+    """Map the file, or reuse its mapping: a new one takes a page fault for each page written."""
     file = os.fstat(descriptor)
     key = file.st_dev, file.st_ino, size
     if (memory := _kept.get(key)) is None:
@@ -190,5 +191,5 @@ def _fill(descriptor: int, size: int) -> None:
         while written < size:
             written += os.write(descriptor, zeros[: size - written])
     except OSError:
-        os.ftruncate(descriptor, 0)  # leave what room there is to Spark
+        os.ftruncate(descriptor, 0)  # give the space back to Spark
         raise

@@ -1,4 +1,4 @@
-"""The Spark engine: send a task out, map partitions to statistics, and reduce them on the driver.
+"""The Spark engine: broadcast a task, map it over the partitions, and reduce the results.
 
 Rows cross into Python once, into scratch files on the executors. Where those cannot be used, each
 pass reads the source again through the same task.
@@ -22,18 +22,19 @@ from kmeans_spark.core.engine import Result, Shard, checksum
 from kmeans_spark.core.errors import InputError, NoRows
 from kmeans_spark.features.encoder import CHANGED
 from kmeans_spark.spark import resources
-from kmeans_spark.spark.launchers import FrameLauncher, RddLauncher, map_partitions, results
-from kmeans_spark.spark.shipping import is_connect
-from kmeans_spark.spark.worker import Load, Outcome, Pass, Source, clean
+from kmeans_spark.spark.internals import is_connect
+from kmeans_spark.spark.launchers import FrameLauncher, Only, RddLauncher, map_partitions, results
+from kmeans_spark.spark.shipping import broadcast
+from kmeans_spark.spark.worker import Load, Outcome, Pass, Source, remove_scratch
 
 TRIES = 5  # at finding a pass's blocks, before giving up on scratch files
-UNEVEN = 2  # a layout that makes passes this many times slower is worth loading the rows again
-LARGE_BYTES = 64 << 20  # a pass over a smaller partition is too quick to gain from sharing it out
+SLOWDOWN = 2  # partitions that make passes this many times slower are worth loading again
+LARGE_BYTES = 64 << 20  # a pass over a smaller partition is too quick to gain from splitting it
 SMALL_BYTES = 4 << 20  # a pass over a smaller partition takes less time than starting its task
-FEW_TASKS = 4  # this many cost too little to be worth merging
-SWEEPS = 4  # jobs that try to reach every executor, to remove the scratch files
-SWEEPS_AFTER_CANCEL = 16  # Spark can take over four seconds to free a cancelled task's core
-SWEEP_PAUSE = 0.8  # seconds between them
+FEW_TASKS = 4  # so few tasks cost too little to be worth merging, however small
+CLEANUPS = 4  # jobs that try to reach every executor, to remove the scratch files
+CLEANUPS_AFTER_CANCEL = 16  # Spark can take over four seconds to free a cancelled task's core
+CLEANUP_PAUSE = 0.8  # seconds between cleanup jobs
 log = logging.getLogger("kmeans_spark")
 
 
@@ -43,21 +44,29 @@ class SparkEngine:
     def __init__(self, frame: Any, source: Source, once: bool = False) -> None:
         """With `once`, only one pass will be run, so nothing is stored."""
         self.spark, self.source, self.id = frame.sparkSession, source, uuid.uuid4().hex
-        # The filter changes no row. It keeps this plan apart from all others in Spark's cache.
+        # This filter keeps every row. It makes the plan unique, so that unpersisting it cannot
+        # drop the cache of the caller or of another fit.
         self._frame = frame.where(F.lit(self.id).isNotNull())
         self._once, self._interrupted, self._rereads = once, False, False
         self._encoding: Callable[[Any], Block] | None = None
-        self._seen: dict[str, int] = {}
-        self._homes: set[str] = set()
+        self._seen: dict[str, int] = {}  # the row count and checksum, which no pass may change
+        self._holders: set[str] = set()  # the executors that have scratch files
         self._launcher: FrameLauncher | RddLauncher | None = None
         self._use_scratch = not once and resources.may_write_plain_rows(self.spark)
 
     @cached_property
     def fetch_limit(self) -> int:
-        return resources.room_for_rows(self.spark)
+        return resources.fetch_limit(self.spark)
 
     def encode(self, encoding: Callable[[Any], Block]) -> None:
         self._encoding = encoding
+
+    def _map_reduce(self, function: Any, nbytes: int, only: Only = None) -> Outcome:
+        """One Spark job. In an iteration, `function` holds the centers and gives partial sums."""
+        assert self._launcher is not None
+        with broadcast(self.spark, function) as on_partition:
+            partial_results = self._launcher.map(on_partition)
+            return self._launcher.reduce(partial_results, nbytes, only)
 
     def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
         try:
@@ -66,7 +75,7 @@ class SparkEngine:
         except BaseException as error:  # Ctrl-C does not always come as a KeyboardInterrupt
             self._interrupted = True
             if isinstance(error, Py4JError) and isinstance(error.__context__, KeyboardInterrupt):
-                raise error.__context__ from None  # PySpark tripped while unwinding from it
+                raise error.__context__ from None  # PySpark failed while handling Ctrl-C
             raise
         measured, unchecked = {"rows": outcome.rows}, "checksum" not in self._seen
         if self._encoding:
@@ -75,13 +84,13 @@ class SparkEngine:
             raise InputError(CHANGED)
         if outcome.value is None:
             raise NoRows
-        if self._rereads and self._encoding and unchecked:  # this may be the fit's last pass
+        if self._rereads and self._encoding and unchecked:  # no later pass may come to compare
             self.run(checksum, "check that the rows stay the same")
         return outcome.value
 
     def close(self) -> None:
         """Cancel what still runs, and drop the cache and the files."""
-        if self._interrupted:  # only then, since the threads of a CrossValidator share their tags
+        if self._interrupted:  # a CrossValidator's threads share tags, so never cancel idly
             with suppress(Exception):
                 if is_connect(self.spark):
                     self.spark.interruptTag(self.id)
@@ -103,11 +112,11 @@ class SparkEngine:
         if self._once or not (large or small):
             return outcome
         cores = resources.cores(self.spark)
-        uneven = large and outcome.largest > UNEVEN * outcome.nbytes / cores
-        if uneven and not self.source.in_order:
+        skewed = large and outcome.largest > SLOWDOWN * outcome.nbytes / cores
+        if skewed and not self.source.in_order:
             tasks = min(cores, outcome.nbytes // SMALL_BYTES + 1)
             self._load(self._frame.repartition(tasks), tasks)
-        elif small and outcome.tasks > UNEVEN * cores:
+        elif small and outcome.tasks > SLOWDOWN * cores:
             self._load(self._frame.coalesce(cores), cores)
         else:
             return outcome
@@ -116,9 +125,8 @@ class SparkEngine:
     def _pass(self, task: Callable[[Shard], Any], nbytes: int) -> Outcome:
         outcome = self._from_scratch(task, nbytes) if self._use_scratch else None
         if outcome is None:
-            assert self._launcher is not None
             on_source = partial(Pass(task, self._encoding).on_source, self.source)
-            outcome = self._launcher.launch(on_source, nbytes)
+            outcome = self._map_reduce(on_source, nbytes)
         if outcome.error:
             raise outcome.error
         return outcome
@@ -143,18 +151,18 @@ class SparkEngine:
             log.warning("Spark refused to persist the rows, so each pass reads the input again.")
 
     def _from_scratch(self, task: Callable[[Shard], Any], nbytes: int) -> Outcome | None:
-        """None if the scratch files have to be given up."""
+        """A pass over the scratch files, or None if they have to be given up."""
         assert self._launcher is not None
         outcome, only = Outcome(), None
         for attempt in range(TRIES):
-            part = self._launcher.launch(Pass(task, self._encoding, only).on_stored, nbytes, only)
-            self._homes |= part.homes
+            part = self._map_reduce(Pass(task, self._encoding, only).on_stored, nbytes, only)
+            self._holders |= part.executors
             outcome, only = outcome.merge(part), frozenset(part.missing)
             if isinstance(part.error, OSError):
                 break
             if part.error or not only:
                 return outcome
-            if attempt:  # the first miss may be just a task that ran away from its blocks
+            if attempt:  # after one miss, the task may only have run on the wrong executor
                 log.info("Loading partitions %s again: their blocks are out of reach.", set(only))
                 self._launcher.reload(only)
         reason = part.error or "they keep vanishing"
@@ -172,21 +180,21 @@ class SparkEngine:
             launcher.close()
         finally:
             if self._use_scratch:
-                self._sweep()
+                self._remove_scratch()
 
-    def _sweep(self) -> None:
-        """Remove the scratch files. Spark deals a job's tasks round the executors that are free."""
+    def _remove_scratch(self) -> None:
+        """A task cannot be sent to a chosen executor, so run ever more until all have had one."""
         visited: set[str] = set()
-        for attempt in range(SWEEPS_AFTER_CANCEL if self._interrupted else SWEEPS):
+        for attempt in range(CLEANUPS_AFTER_CANCEL if self._interrupted else CLEANUPS):
             if (executors := resources.executors(self.spark)) == 0:
                 break
-            tasks = (executors or max(len(self._homes), 1)) << min(attempt, SWEEPS)
+            tasks = (executors or max(len(self._holders), 1)) << min(attempt, CLEANUPS)
             everywhere = self.spark.range(0, tasks, 1, tasks)
-            visited.update(results(map_partitions(everywhere, partial(clean, self.id))))
-            if len(visited) >= executors if executors else visited >= self._homes:
+            visited.update(results(map_partitions(everywhere, partial(remove_scratch, self.id))))
+            if len(visited) >= executors if executors else visited >= self._holders:
                 break
-            time.sleep(SWEEP_PAUSE)
-        self._homes.clear()
+            time.sleep(CLEANUP_PAUSE)
+        self._holders.clear()
 
     @contextmanager
     def _described(self, purpose: str, tag: str) -> Iterator[None]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from pyspark.sql import functions as F
@@ -20,7 +20,8 @@ from kmeans_spark.features.roles import Field, Kind
 from kmeans_spark.features.table import NARROW, PROBED_ROWS, described_list
 from kmeans_spark.model.model import Model, predict_columns
 from kmeans_spark.spark.engine import SparkEngine
-from kmeans_spark.spark.shipping import our_python, shipped
+from kmeans_spark.spark.internals import our_python
+from kmeans_spark.spark.shipping import shipped
 from kmeans_spark.spark.worker import Renamed, Source
 
 
@@ -31,7 +32,7 @@ def column(name: str) -> Any:
 
 @contextmanager
 def session_settings(spark: Any, settings: dict[str, str]) -> Iterator[None]:
-    """Session settings for one step that has no options for them."""
+    """Change session settings for this block, where a reader or writer has no such options."""
     before = {}
     for name, value in settings.items():
         with suppress(Exception):  # serverless platforms allow no change
@@ -89,13 +90,13 @@ def feature_columns(frame: Any, reader: Reader) -> list[Any]:
 
 
 def _in_utc(time: Any) -> Any:
-    """As text, in the form that Arrow gives the same time."""
+    """A time as text, in the form that Arrow gives the same time."""
     utc = F.convert_timezone(None, F.lit("UTC"), time.cast("timestamp_ntz"))
     return F.date_format(utc, "yyyy-MM-dd HH:mm:ss.SSSSSS'Z'")
 
 
 def _as_parts(vector: Any) -> Any:
-    """The Vector's own fields. Spark is many times slower at writing an array column with nulls."""
+    """A Vector as a struct. Null arrays become empty: Spark sends those many times faster."""
     parts = F.unwrap_udt(vector)
     arrays = [
         F.coalesce(parts[name], F.array().cast(f"array<{kind}>")).alias(name)
@@ -105,8 +106,8 @@ def _as_parts(vector: Any) -> Any:
 
 
 def _as_array(vector: Any) -> Any:
-    """Ten times faster than sending the Vector itself. `vector_to_array` fails on a null, and
-    is slower than taking a dense Vector's values as they are."""
+    """A Vector as an array, which reaches Python ten times faster. Only sparse Vectors go
+    through `vector_to_array`, which is slow and fails on a null."""
     from pyspark.ml.functions import vector_to_array
 
     parts = F.unwrap_udt(vector)
@@ -152,17 +153,13 @@ class FrameTable:
 
     def source(self, reader: Reader) -> tuple[Any, Source]:
         """What crosses into Python, and how it becomes raw blocks there."""
-        return self.frame.select(*feature_columns(self.frame, reader)), Source(
-            Renamed(tuple(reader.names)), reader
-        )
+        features = self.frame.select(*feature_columns(self.frame, reader))
+        return features, Source(Renamed(tuple(reader.names)), reader)
 
     @contextmanager
     def load(self, reader: Reader, once: bool = False) -> Iterator[Engine]:
-        engine = SparkEngine(*self.source(reader), once)
-        try:
+        with closing(SparkEngine(*self.source(reader), once)) as engine:
             yield engine
-        finally:
-            engine.close()
 
 
 def by_rows(frame: Any) -> Any:
@@ -182,40 +179,26 @@ def predictions(
     """Lazy columns: the cluster, and the distance if wanted. Only features go to Python."""
     call = shipped(partial(predict_columns, model, reader, with_distances, wording=wording))
     returned = "cluster int, distance double" if with_distances else "int"
-
+    names = ["cluster", "distance"] if with_distances else ["cluster"]
     features = feature_columns(frame, reader)
     kinds = [to_arrow_type(field.dataType) for field in frame.select(*features).schema]
 
     def on_arrow(*columns):  # type: ignore[no-untyped-def]  # Spark reads a UDF's annotations
         arrays = call(columns)
-        return (
-            pa.StructArray.from_arrays(arrays, ["cluster", "distance"])
-            if with_distances
-            else arrays[0]
-        )
+        return pa.StructArray.from_arrays(arrays, names) if with_distances else arrays[0]
 
     def on_pandas(*columns):  # type: ignore[no-untyped-def]
-        import pandas as pd
-
         arrays = [
             pa.array(
                 values.to_dict("records") if values.ndim == 2 else values, kind, from_pandas=True
             )
             for values, kind in zip(columns, kinds, strict=True)
         ]
-        outputs = [array.to_pandas() for array in call(arrays)]
-        return (
-            pd.DataFrame({"cluster": outputs[0], "distance": outputs[1]})
-            if with_distances
-            else outputs[0]
-        )
+        outputs = pa.table(call(arrays), names=names).to_pandas()
+        return outputs if with_distances else outputs["cluster"]
 
-    udfs: Any = F
-    with our_python(frame.sparkSession):  # arrow_udf came with Spark 4.1
-        udf = (
-            udfs.arrow_udf(on_arrow, returned)
-            if hasattr(F, "arrow_udf")
-            else udfs.pandas_udf(on_pandas, returned)
-        )
-        result = udf(*features)
-    return [result["cluster"], result["distance"]] if with_distances else [result]
+    arrow_udf = getattr(F, "arrow_udf", None)  # came with Spark 4.1
+    make, function = (arrow_udf, on_arrow) if arrow_udf else (F.pandas_udf, on_pandas)
+    with our_python(frame.sparkSession):
+        result = cast(Any, make)(function, returned)(*features)
+    return [result[name] for name in names] if with_distances else [result]

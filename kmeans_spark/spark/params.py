@@ -31,11 +31,7 @@ SETTINGS = {
     "levels": "levels",
     "fit_rows": "fitRows",
 }
-_PARAM_OF = SETTINGS | {
-    "features": "featuresCols",
-    "missing": "handleInvalid",
-    "init": "initMode",
-}
+_PARAM_OF = SETTINGS | {"features": "featuresCols", "missing": "handleInvalid", "init": "initMode"}
 _CHOICES: dict[str, dict[str, str]] = {
     "initMode": {"k-means||": "auto", "auto": "auto", "k-means++": "k-means++", "random": "random"},
     "handleInvalid": {"error": "error", "skip": "skip", "keep": "skip", "impute": "impute"},
@@ -163,7 +159,7 @@ class KMeansParams(ClusteringParams):
 
 @declares(
     k=(_int, 4, "the number of clusters"),
-    minDivisibleClusterSize=(_float, 1.0, "split no cluster of fewer rows (under 1: a share)"),
+    minDivisibleClusterSize=(_float, 1.0, "split no cluster of fewer rows (under 1: a fraction)"),
 )
 class BisectingParams(KMeansParams):
     bisecting = True

@@ -9,19 +9,19 @@ from typing import Any
 from pyspark.sql import functions as F
 
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.spark.shipping import is_connect
+from kmeans_spark.spark.internals import executor_count, is_connect
 
 MOST_TASKS = 2000  # per pass, where the cluster's size has no other bound
 CONNECT_TASKS = 200  # a Connect server may grow unasked; this is Spark's own default width
-DRIVER_BYTES = 128 << 20  # results that the driver takes at once; more are merged on executors
-ROOM_BYTES = 120 << 20  # one task may return all the rows, and a Connect message holds 128 MB
-HEAP_PER_ROOM = 16  # the JVM holds several copies of a result on its way through
-ROOM_SETTING = "spark.kmeans.maxDriverRowsSize"
+COLLECT_BYTES = 128 << 20  # results that the driver takes at once; more are merged on executors
+FETCH_BYTES = 120 << 20  # one task may return all the rows, and a Connect message holds 128 MB
+HEAP_PER_FETCHED_BYTE = 16  # the JVM holds several copies of a result on its way through
+FETCH_SETTING = "spark.kmeans.maxDriverRowsSize"
 HIDDEN = "hidden"
 
 
 def setting(spark: Any, name: str, default: str) -> str:
-    """In lower case, or HIDDEN."""
+    """A setting's value in lower case, or HIDDEN if the platform will not tell."""
     try:
         return str(spark.conf.get(name, default)).lower()
     except Exception:  # serverless platforms hide most settings, each with its own error
@@ -32,19 +32,19 @@ def may_write_plain_rows(spark: Any) -> bool:
     return setting(spark, "spark.io.encryption.enabled", "false") == "false"
 
 
-def driver_bytes(spark: Any) -> int:
+def collect_limit(spark: Any) -> int:
     """How much to collect at once. Sizes are estimates, so half of Spark's limit is left spare."""
     allowed = _bytes(setting(spark, "spark.driver.maxResultSize", "1g")) or 0
-    return min(allowed // 2 or DRIVER_BYTES, DRIVER_BYTES)
+    return min(allowed // 2 or COLLECT_BYTES, COLLECT_BYTES)
 
 
-def room_for_rows(spark: Any) -> int:
+def fetch_limit(spark: Any) -> int:
     """The bytes of rows that the driver may fetch, to iterate on them itself."""
-    text = setting(spark, ROOM_SETTING, str(ROOM_BYTES))
-    if (asked := ROOM_BYTES if text == HIDDEN else _bytes(text)) is None:
-        raise InputError(f'{ROOM_SETTING} must be a size such as 32m, or 0, but it is "{text}".')
+    text = setting(spark, FETCH_SETTING, str(FETCH_BYTES))
+    if (asked := FETCH_BYTES if text == HIDDEN else _bytes(text)) is None:
+        raise InputError(f'{FETCH_SETTING} must be a size such as 32m, or 0, but it is "{text}".')
     heap = _bytes(setting(spark, "spark.driver.memory", "1g")) or 1 << 30
-    return min(asked, ROOM_BYTES, driver_bytes(spark), heap // HEAP_PER_ROOM)
+    return min(asked, FETCH_BYTES, collect_limit(spark), heap // HEAP_PER_FETCHED_BYTE)
 
 
 def _bytes(size: str) -> int | None:
@@ -53,11 +53,14 @@ def _bytes(size: str) -> int | None:
 
 
 def executors(spark: Any) -> int | None:
-    """How many run now. Connect does not tell."""
+    """How many executors run now. Connect does not tell."""
     if is_connect(spark):
         return None
-    context = spark.sparkContext._jsc.sc()
-    return 1 if context.isLocal() else int(context.getExecutorIds().size())
+    return 1 if _is_local(spark) else executor_count(spark.sparkContext)
+
+
+def _is_local(spark: Any) -> bool:
+    return bool(spark.sparkContext.master.partition("[")[0] == "local")
 
 
 def cores(spark: Any) -> int:
@@ -71,12 +74,11 @@ def task_count(spark: Any) -> int:
     """The cores that the cluster has or was asked for, so that a pass is one wave of tasks."""
     if is_connect(spark):
         return CONNECT_TASKS
-    context = spark.sparkContext
-    if context._jsc.sc().isLocal():
+    if _is_local(spark):
         return cores(spark)
     if not executors(spark):  # a new application: its executors arrive while this job waits
         spark.range(0, 1, 1, 1).collect()
-    conf = context.getConf()
+    conf = spark.sparkContext.getConf()
     asked = int(conf.get("spark.executor.instances", "0"))
     if conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true":
         asked = int(conf.get("spark.dynamicAllocation.maxExecutors", str(MOST_TASKS)))

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import gc
-import os
 import shutil
-import socket
-import stat
-import sys
-import zipimport
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +18,6 @@ from kmeans_spark.spark import block_cache
 
 Batches = Iterable[pa.RecordBatch]
 Decode = Callable[[Batches], Batches]  # from the DataFrame's batches to ones with the table's names
-MANY_OBJECTS = 20_000  # more live objects than this make each garbage collection noticeable
 
 
 @dataclass(frozen=True)
@@ -61,7 +54,7 @@ class Handle:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A pass over some partitions."""
+    """The merged result of a pass over some partitions, and what the pass saw of them."""
 
     value: Any = None
     rows: int = 0
@@ -70,7 +63,7 @@ class Outcome:
     nbytes: int = 0  # of their rows
     largest: int = 0  # the bytes of the largest of them
     missing: tuple[int, ...] = ()  # partitions whose blocks were not where their task ran
-    homes: frozenset[str] = frozenset()  # the executors' folders that hold blocks
+    executors: frozenset[str] = frozenset()  # those that hold scratch files
     error: Exception | None = None  # returned, not raised, so that Spark does not retry bad input
 
     def merge(self, other: Outcome) -> Outcome:
@@ -86,13 +79,15 @@ class Outcome:
             self.nbytes + other.nbytes,
             max(self.largest, other.largest),
             self.missing + other.missing,
-            self.homes | other.homes,
+            self.executors | other.executors,
             self.error or other.error,
         )
 
 
 @dataclass(frozen=True)
 class Load:
+    """Writes a partition's rows to scratch files."""
+
     fit: str
     source: Source
 
@@ -111,20 +106,19 @@ class Load:
 
 @dataclass(frozen=True)
 class Pass:
+    """The map step: runs a task on each block of a partition."""
+
     task: Callable[[Any], Any]
     encoding: Callable[[Any], Block] | None
     only: frozenset[int] | None = None  # the partitions still to do, on a second try
 
     def on_stored(self, _: int, handles: Iterable[Handle]) -> Outcome:
-        outcome = Outcome()
-        for handle in handles:
-            if self.only is None or handle.partition in self.only:
-                outcome = outcome.merge(self._on_handle(handle))
-        return outcome
+        wanted = (h for h in handles if self.only is None or h.partition in self.only)
+        return combine(0, map(self._on_handle, wanted))
 
     def on_source(self, source: Source, _: int, batches: Batches) -> Outcome:
         return self._on_shards(
-            block_cache.PassingShard(raw, self.encoding) for raw in source.blocks(batches)
+            block_cache.UnstoredShard(raw, self.encoding) for raw in source.blocks(batches)
         )
 
     def _on_handle(self, handle: Handle) -> Outcome:
@@ -139,11 +133,11 @@ class Pass:
                 for n in range(handle.blocks)
             )
         except block_cache.Lost:
-            shutil.rmtree(folder, ignore_errors=True)  # make room for loading it again
+            shutil.rmtree(folder, ignore_errors=True)  # free the disk for loading it again
             outcome = Outcome(missing=(handle.partition,))
-        return replace(outcome, homes=frozenset([home()]))
+        return replace(outcome, executors=frozenset([executor_name()]))
 
-    def _on_shards(self, shards: Iterable[block_cache.PassingShard]) -> Outcome:
+    def _on_shards(self, shards: Iterable[block_cache.UnstoredShard]) -> Outcome:
         outcome = Outcome()
         try:
             for shard in shards:
@@ -158,50 +152,20 @@ class Pass:
         return replace(outcome, tasks=1, largest=outcome.nbytes)
 
 
-def home() -> str:
+def executor_name() -> str:
+    """An executor is known by its local folders."""
     return ",".join(map(str, block_cache.roots()))
 
 
 def combine(_: int, outcomes: Iterable[Outcome]) -> Outcome:
-    total = Outcome()
-    for outcome in outcomes:
-        total = total.merge(outcome)
-    return total
+    return reduce(Outcome.merge, outcomes, Outcome())
 
 
-def clean(fit: str, _: int, rows: Iterable[Any]) -> str:
-    for _row in rows:
+def remove_scratch(fit: str, _: int, rows: Iterable[Any]) -> str:
+    for _row in rows:  # Spark does not reuse a worker that leaves input unread
         pass
     block_cache.remove(fit)
-    return home()
-
-
-def rest() -> None:
-    """Spare the next task the chores that Spark's worker does between tasks.
-
-    It collects garbage, which takes 50 ms once numba is loaded unless those objects are frozen,
-    and before Spark 4.1 it rereads the index of every zip on the path for each cached importer.
-    """
-    if len(gc.get_objects()) > MANY_OBJECTS:
-        gc.collect()
-        gc.freeze()
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimport.zipimporter):
-            del sys.path_importer_cache[path]
-
-
-def hurry() -> None:
-    """The worker and its JVM start and end a task with several small writes. TCP holds the last
-    back for 40 ms, longer than a late pass takes, unless told to send and acknowledge at once."""
-    options = [socket.TCP_NODELAY, *([socket.TCP_QUICKACK] if sys.platform == "linux" else [])]
-    if socket.getdefaulttimeout() is not None:  # wrapping a socket would then make it non-blocking
-        return
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with suppress(OSError):
-            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as twin:
-                    for option in options:
-                        twin.setsockopt(socket.IPPROTO_TCP, option, 1)
+    return executor_name()
 
 
 def decoded_for(

@@ -16,7 +16,7 @@ import psutil
 import pyspark
 import pytest
 
-from kmeans_spark.spark.resources import ROOM_SETTING
+from kmeans_spark.spark.resources import FETCH_SETTING
 from tests.spark.faults import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -27,7 +27,7 @@ LOOPBACK = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    ROOM_SETTING: "0",  # these tests are about passes on executors, though their tables are small
+    FETCH_SETTING: "0",  # these tests are about passes on executors, though their tables are small
 }
 _session = None  # in a driver process
 

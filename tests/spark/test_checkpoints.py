@@ -70,7 +70,7 @@ def test_a_resumed_fit_gives_the_uninterrupted_model(cli, rows, interrupted, sav
     assert not list(rows.with_name("saved").iterdir())
 
 
-def test_a_fit_resumes_on_the_other_engine(cli, rows, interrupted, spark):
+def test_a_fit_resumes_on_the_other_engine(cli, rows, interrupted, spark, on_executors):
     options = ["--k", 7, "--init", "random", "--max-iter", 6, "--no-report", "--no-assignments"]
     resumed = cli(*interrupted(3, *options), "--engine", "spark")
     assert "Resuming from iteration 3" in resumed.stderr

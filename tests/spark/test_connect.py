@@ -124,7 +124,7 @@ def test_large_results_are_merged_on_the_server(spark, folder):
         return collected
 
     with (
-        mock.patch.object(resources, "DRIVER_BYTES", 100),
+        mock.patch.object(resources, "COLLECT_BYTES", 100),
         mock.patch.object(type(frame(spark)), "collect", counting),
     ):
         assert_undisturbed(fit(FrameTable(frame(spark))))

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import shutil
+import socket
 import stat
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ from pyspark.sql import functions as F
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.pruning import active_set
 from kmeans_spark.features.table import ArrowTable
-from kmeans_spark.spark import engine, launchers, resources, shipping
+from kmeans_spark.spark import engine, internals, launchers, resources, shipping
 from kmeans_spark.spark.frames import FrameTable
 from tests.spark.faults import wait_for
 from tests.spark.fits import (
@@ -77,8 +78,8 @@ def test_a_lost_partition_alone_is_loaded_again(spark, tidy):
     assert_undisturbed(Disturbed(frame(spark), {2: lose_one, 4: check}).fit())
 
 
-def purposes_of_fit(spark, room, settings):
-    spark.conf.set(resources.ROOM_SETTING, room)
+def purposes_of_fit(spark, size, settings):
+    spark.conf.set(resources.FETCH_SETTING, size)
     run = engine.SparkEngine.run
     with mock.patch.object(engine.SparkEngine, "run", autospec=True, side_effect=run) as runs:
         model = fit(FrameTable(frame(spark)), settings)
@@ -89,7 +90,7 @@ def purposes_of_fit(spark, room, settings):
 
 
 @pytest.mark.spark35
-def test_a_table_that_the_driver_has_room_for_is_fetched_once(spark, tidy):
+def test_a_table_that_fits_the_driver_is_fetched_once(spark, tidy):
     assert purposes_of_fit(spark, "1m", SETTINGS)[0] == ["read the rows", "fetch the rows"]
 
 
@@ -102,13 +103,13 @@ def test_a_larger_table_is_finished_on_an_active_set(spark, tidy, monkeypatch):
     assert "fetch the active set" in purposes and len(purposes) < iterations
 
 
-@pytest.mark.parametrize(("memory", "room"), [("512m", 32), ("1g", 64), ("8G", 120)])
-def test_the_room_for_rows_suits_the_drivers_memory(memory, room):
+@pytest.mark.parametrize(("memory", "size"), [("512m", 32), ("1g", 64), ("8G", 120)])
+def test_the_fetch_limit_suits_the_drivers_memory(memory, size):
     session = mock.Mock(conf={"spark.driver.memory": memory})
-    assert resources.room_for_rows(session) == room << 20
+    assert resources.fetch_limit(session) == size << 20
 
 
-def test_a_room_that_is_no_size_is_refused(spark, tidy):
+def test_a_fetch_limit_that_is_no_size_is_refused(spark, tidy):
     with pytest.raises(InputError, match="maxDriverRowsSize must be a size such as 32m, or 0"):
         purposes_of_fit(spark, "much", SETTINGS)
 
@@ -122,7 +123,7 @@ def test_large_results_are_merged_before_they_reach_the_driver(spark, tidy, monk
         return collected
 
     monkeypatch.setattr(type(spark.sparkContext.emptyRDD()), "collect", counting)
-    monkeypatch.setattr(resources, "DRIVER_BYTES", 100)
+    monkeypatch.setattr(resources, "COLLECT_BYTES", 100)
     assert_undisturbed(fit(FrameTable(frame(spark))))
     assert set(counts) == {1}
 
@@ -132,17 +133,17 @@ def test_large_results_are_merged_before_they_reach_the_driver(spark, tidy, monk
     [(200, 0, []), (2000, 0, [125]), (2000, 8000, []), (64, 50 << 20, [4, 1]), (2, 1 << 30, [1])],
 )
 def test_the_tree_ends_where_the_results_fit_the_driver(tasks, nbytes, levels):
-    assert list(launchers.tree_levels(tasks, nbytes, resources.DRIVER_BYTES)) == levels
+    assert list(launchers.tree_levels(tasks, nbytes, resources.COLLECT_BYTES)) == levels
 
 
 @pytest.mark.parametrize(
-    ("limit", "room"), [("1g", 128 << 20), ("64MB", 32 << 20), ("4096", 2048), ("0", 128 << 20)]
+    ("limit", "size"), [("1g", 128 << 20), ("64MB", 32 << 20), ("4096", 2048), ("0", 128 << 20)]
 )
-def test_the_driver_takes_at_most_half_of_sparks_limit(limit, room):
+def test_the_driver_takes_at_most_half_of_sparks_limit(limit, size):
     class Session:
         conf = {"spark.driver.maxResultSize": limit}  # noqa: RUF012
 
-    assert resources.driver_bytes(Session) == room
+    assert resources.collect_limit(Session) == size
 
 
 @pytest.mark.spark35
@@ -251,6 +252,23 @@ def test_two_fits_at_once_do_not_disturb_each_other(spark, tidy):
     np.testing.assert_array_equal(quick.result().centers, fit(ArrowTable(table()), other).centers)
 
 
+def test_a_small_table_is_iterated_on_the_executors_in_these_tests(spark):
+    assert len(sizes_in_mid_fit(spark, frame(spark))) == 2
+    assert resources.fetch_limit(spark) == 0
+
+
+@pytest.mark.spark35
+def test_a_worker_tunes_its_connection_to_the_jvm_and_no_other_socket(spark):
+    def probe(_):
+        with socket.socket() as users:
+            connection = internals.with_low_latency(internals._connection_to_jvm)
+            ours = connection.family == socket.AF_UNIX or connection.getsockopt(*no_delay)
+            return bool(ours), bool(users.getsockopt(*no_delay))
+
+    no_delay = socket.IPPROTO_TCP, socket.TCP_NODELAY
+    assert spark.sparkContext.parallelize([0], 1).map(probe).collect() == [(True, False)]
+
+
 def test_a_fit_that_ends_well_cancels_nothing(spark, tidy):
     """Threads can share their job tags, so cancelling could hit another fit's job."""
     with mock.patch.object(type(spark.sparkContext), "cancelJobsWithTag") as cancel:
@@ -265,7 +283,7 @@ def test_ctrl_c_is_raised_though_pyspark_fails_while_it_unwinds(spark, tidy):
         finally:
             raise Py4JNetworkError("no answer")
 
-    with mock.patch.object(launchers.RddLauncher, "launch", trip), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(launchers.RddLauncher, "reduce", trip), pytest.raises(KeyboardInterrupt):
         fit(FrameTable(frame(spark)))
 
 

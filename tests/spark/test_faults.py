@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from kmeans_spark.core.errors import InputError
-from kmeans_spark.spark import cluster as facts
+from kmeans_spark.spark import resources
 from kmeans_spark.spark.frames import FrameTable
 from tests.spark import faults
 from tests.spark.faults import wait_for
@@ -41,7 +41,7 @@ def cluster(tmp_path_factory):
 
 
 def both_executors(spark):
-    wait_for(lambda: facts.executors(spark) == 2)
+    wait_for(lambda: resources.executors(spark) == 2)
 
 
 def survives(spark, actions):

@@ -1,12 +1,12 @@
 """Scratch files, without Spark."""
 
 import os
+import threading
 
 import numpy as np
 import pytest
 
 from kmeans_spark.spark import block_cache
-from tests.spark.faults import wait_for
 
 RECORD = np.dtype([("labels", "i4", (1000,))])
 
@@ -45,11 +45,18 @@ def test_memory_that_is_cut_or_replaced_under_a_kept_mapping_starts_afresh(shard
         assert [is_intact(shard, "a") for _ in range(2)] == [False, True]
 
 
-def test_a_kept_mapping_is_let_go_by_itself(shard, monkeypatch):
+def test_a_mapping_is_kept_for_the_next_pass_and_let_go_by_itself(shard, monkeypatch):
+    timers = []
     monkeypatch.setattr(block_cache, "_kept", {})
-    monkeypatch.setattr(block_cache, "KEPT_SECONDS", 0.01)
-    is_intact(shard, "a")
-    wait_for(lambda: not block_cache._kept, seconds=30)
+    monkeypatch.setattr(threading.Timer, "start", lambda timer: timers.append(timer))
+    with shard.memory("a", RECORD) as (first, _):
+        pass
+    with shard.memory("a", RECORD) as (second, _):
+        assert np.shares_memory(first, second)
+    [timer] = timers
+    assert block_cache._kept
+    timer.function(*timer.args)
+    assert not block_cache._kept
 
 
 def test_a_twin_task_does_without_the_memory_that_another_holds(shard):

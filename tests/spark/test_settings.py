@@ -52,13 +52,10 @@ def test_an_executors_heap_follows_its_cores(platform):
 
 
 @pytest.mark.parametrize(("cpus", "tasks"), [("1", 12), ("2", 6), ("0.5", 24), ("0.1", 120)])
-def test_a_task_may_take_a_part_of_a_core(cpus, tasks):
+def test_a_task_may_take_a_part_of_a_core(cpus, tasks, monkeypatch):
     conf = {"spark.executor.instances": "3", "spark.executor.cores": "4", "spark.task.cpus": cpus}
-    ids = SimpleNamespace(size=lambda: 1)
-    scala = SimpleNamespace(isLocal=lambda: False, getExecutorIds=lambda: ids)
-    context = SimpleNamespace(
-        _jsc=SimpleNamespace(sc=lambda: scala), getConf=lambda: conf, defaultParallelism=4
-    )
+    monkeypatch.setattr(resources, "executor_count", lambda _: 1)
+    context = SimpleNamespace(master="yarn", getConf=lambda: conf, defaultParallelism=4)
     assert resources.task_count(SimpleNamespace(sparkContext=context)) == tasks
 
 

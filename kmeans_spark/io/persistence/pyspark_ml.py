@@ -18,7 +18,7 @@ from kmeans_spark.io.persistence.models import load_model, save_model
 from kmeans_spark.io.stores import locate
 from kmeans_spark.model import storage
 from kmeans_spark.model.model import Model
-from kmeans_spark.spark.shipping import is_connect
+from kmeans_spark.spark.internals import is_connect
 
 
 class ModelWriter(MLWriter):

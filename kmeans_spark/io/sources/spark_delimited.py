@@ -27,8 +27,9 @@ from kmeans_spark.io.sources.spark_tables import (
     located_lines,
     without_errors,
 )
+from kmeans_spark.spark.internals import our_python
 from kmeans_spark.spark.launchers import map_partitions, results
-from kmeans_spark.spark.shipping import our_python, shipped
+from kmeans_spark.spark.shipping import shipped
 from kmeans_spark.spark.worker import Source
 
 

@@ -27,7 +27,7 @@ from kmeans_spark.io.sources.listing import (
     parent,
 )
 from kmeans_spark.spark.frames import column
-from kmeans_spark.spark.shipping import is_connect
+from kmeans_spark.spark.internals import is_connect
 
 # A look for a log takes several requests, so a remote table's partitions are only sampled.
 PROBED_PARTITIONS = 32
