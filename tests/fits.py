@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.features.table import ArrowTable
-from kmeans_spark.model.model import Model, predict_columns
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.outputs import predict_columns
 from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import fit_summary
@@ -52,7 +53,7 @@ class Result:
     def predict(self, data):
         table, reader = pa.table(data), self.model.encoder.reader()
         arrays = [table[name].combine_chunks() for name in reader.names]
-        return np.array(predict_columns(self.model, reader, False, arrays)[0].fill_null(-1))
+        return np.array(predict_columns(self.model, reader, ["cluster"], arrays)[0].fill_null(-1))
 
 
 def fit_with(spark, data, centers=None, previous=None, partitions=3, progress=None, **settings):

@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_spark.core.block import Array, Block, Centers, Matrix, dense, is_sparse
-from kmeans_spark.core.errors import InputError, Setting
+from kmeans_spark.core.errors import InputError, Setting, listed
 from kmeans_spark.features.categories import Lookup
 from kmeans_spark.features.cells import CellFormat, row_note
 from kmeans_spark.features.reader import Column, RawBlock, Reader, spans
+from kmeans_spark.features.tails import Tails
 
 SHOWN_DIGITS = 14  # undoing the scaling leaves noise beyond these: 3 would be 2.9999999999999996
+PREPARED_DIGITS = 6  # of a column's scale that are left by the rounding of prepared values
 _lookup = lru_cache(maxsize=64)(Lookup)  # every block of a table has much the same stray spellings
 
 
@@ -75,13 +77,16 @@ class Encoder:
     names: tuple[str, ...]  # all features, in the order in which they were given
     numeric: tuple[Column, ...] = ()
     categorical: tuple[Category, ...] = ()
-    missing: str = "error"  # or skip, or impute
+    missing: str = "error"  # or skip, impute or auto
     fill: Array | None = None  # (d,) what a missing number becomes
     scaling: str = "none"
     shift: Array = field(default_factory=lambda: np.empty(0))  # (d,) scaled = (x - shift) / scale
     scale: Array = field(default_factory=lambda: np.empty(0))
     unit_rows: bool = False
     spelling: Spelling = Spelling()
+    tails: Tails | None = None  # applied to x before the shift and scale
+    category_weights: tuple[float, ...] = ()  # of each categorical column; empty if all are 1
+    gap_shares: tuple[float, ...] = ()  # of the training rows that lacked each of `names`
 
     @property
     def width(self) -> int:
@@ -109,8 +114,10 @@ class Encoder:
     def encode(self, raw: RawBlock) -> Encoded:
         numbers, usable = raw.numbers_of(self.numeric), None
         if not raw.complete:
-            numbers, usable = self._without_gaps(numbers, raw.first_row)
-        if self.scaled:
+            numbers, usable = self._without_gaps(numbers, raw)
+        if self.tails:
+            numbers = self.tails.scaled(numbers, self.shift, self.scale)
+        elif self.scaled:
             numbers = _scaled(numbers, self.shift, self.scale)
         if self.unit_rows:
             numbers, usable = self._to_unit_length(numbers, usable, raw.first_row)
@@ -138,7 +145,7 @@ class Encoder:
             [_rows_with_gaps(raw.numbers_of([c])).sum() for c in self.numeric], np.int64
         )
 
-    def _without_gaps(self, numbers: Matrix, first_row: int | None) -> tuple[Matrix, Array | None]:
+    def _without_gaps(self, numbers: Matrix, raw: RawBlock) -> tuple[Matrix, Array | None]:
         lacking = _rows_with_gaps(numbers)
         if not lacking.any():
             return numbers, None
@@ -147,16 +154,27 @@ class Encoder:
             cells = ~np.isfinite(dense(numbers[[row]])[0])
             name = next(name for name, at in spans(self.numeric).items() if cells[at].any())
             raise InputError(
-                f'Column "{name}" has a missing, NaN or infinite number{row_note(first_row, row)}. '
+                f'Column "{name}" has a missing, NaN or infinite number'
+                f"{row_note(raw.first_row, row)}. "
                 "Correct it, or choose another rule with ",
                 Setting("missing"),
                 ".",
             )
         if self.missing == "skip":
             return numbers, ~lacking
+        usable = self._mostly_there(numbers, raw) | ~lacking if self.missing == "auto" else None
         if self.fill is None:  # the fill values are still being measured
-            return numbers, None
-        return np.where(np.isfinite(numbers), numbers, self.fill.astype(numbers.dtype)), None
+            return numbers, usable
+        return np.where(np.isfinite(numbers), numbers, self.fill.astype(numbers.dtype)), usable
+
+    def _mostly_there(self, numbers: Array, raw: RawBlock) -> Array:
+        """Whether each row has at least half of its features. A list counts as one."""
+        lacking = ~np.isfinite(numbers)
+        if self.width > len(self.numeric):
+            starts = [at.start for at in spans(self.numeric).values()]
+            lacking = np.logical_or.reduceat(lacking, starts, axis=1)
+        gaps = lacking.sum(axis=1) + sum(raw.empty(c.name) for c in self.categorical)
+        return 2 * gaps <= len(self.names)
 
     def _to_unit_length(
         self, numbers: Matrix, usable: Array | None, first_row: int | None
@@ -181,15 +199,50 @@ class Encoder:
             unit = np.divide(numbers, norms[:, None], out=np.empty_like(numbers))
         return unit, ~zero if usable is None else usable & ~zero
 
+    def unscaled(self, numbers: Array) -> Array:
+        """In the table's own units."""
+        numbers = numbers * self.scale + self.shift if self.scaled else numbers
+        return self.tails.unbent(numbers) if self.tails else numbers
+
     def center_numbers(self, centers: Centers) -> Array:
         """The numeric part of the centers in the table's own units. Shape (k, d)."""
         numbers = centers[:, : self.width]
         if not self.scaled:
             return numbers
+        exact = self.unscaled(numbers)
         size = np.maximum(np.abs(numbers * self.scale), np.abs(self.shift))
-        exact = numbers * self.scale + self.shift
+        if self.tails:
+            size = np.where(self.tails.knee > 0, np.abs(exact), size)
+            grain = self.scale * self.tails.slopes(exact) * np.isfinite(self.tails.low)
+            size = np.maximum(size, grain * 10 ** (SHOWN_DIGITS - PREPARED_DIGITS))
         digits = np.clip(SHOWN_DIGITS - np.floor(np.log10(np.where(size > 0, size, 1))), 0, 22)
         return np.where(digits < 22, np.round(exact * 10**digits) / 10**digits, exact) + 0.0
+
+    def preparation(self) -> dict[str, dict[str, Any]]:
+        """What is done to each plain numeric column, in the table's units."""
+        tails, where = self.tails or Tails.none(self.width), spans(self.numeric)
+        units = self.unscaled(np.ones(self.width)) - self.unscaled(np.zeros(self.width))
+        return {
+            name: {
+                "compressed": bool(tails.knee[at]),
+                "clipped_to": [tails.low[at], tails.high[at]] if tails.low[at] > -np.inf else None,
+                "unit": float(units[at]),
+                "fill": None if self.fill is None else float(self.fill[at]),
+            }
+            for name, at in ((c.name, where[c.name].start) for c in self.numeric if not c.length)
+        }
+
+    def preparation_lines(self) -> list[str]:
+        columns, numeric = self.preparation(), {column.name for column in self.numeric}
+        gaps = zip(self.names, self.gap_shares, strict=False)
+        steps = {
+            "Long tails compressed": [n for n, done in columns.items() if done["compressed"]],
+            "Scaled to like ranges, with wild values clipped": [
+                name for name, done in columns.items() if done["clipped_to"]
+            ],
+            "Gaps filled with a typical value": [n for n, share in gaps if share and n in numeric],
+        }
+        return [f"{step}: {listed(names)}" for step, names in steps.items() if names]
 
     def center_table(self, centers: Centers) -> pa.Table:
         """One row per center and one column per feature, as they would be in the input."""

@@ -1,28 +1,31 @@
-"""Learning an encoder from the loaded rows: vocabularies, fill values, scaling and gamma."""
+"""Fitting an encoder to the loaded rows: vocabularies, tails, fill values, scaling and gamma."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block
-from kmeans_spark.core.engine import Engine, Shard
+from kmeans_spark.core.block import Array
+from kmeans_spark.core.engine import Engine
 from kmeans_spark.core.errors import Advice, InputError, Setting
 from kmeans_spark.core.objectives import Objective
-from kmeans_spark.core.objectives.quantiles import Windows, quantiles
 from kmeans_spark.features.categories import same_value
 from kmeans_spark.features.cells import PLAIN_NUMBER
+from kmeans_spark.features.column_statistics import ColumnStatistics
 from kmeans_spark.features.encoder import Category, Encoder
-from kmeans_spark.features.moments import Moments
-from kmeans_spark.features.reader import spans
+from kmeans_spark.features.preparation import Prepared, bend, prepared
 from kmeans_spark.features.survey import Survey
+from kmeans_spark.features.tails import Tails
 
-UNEVEN = 10  # `auto` scales when one column's standard deviation is over this many times another's
+MAX_SKIPPED = 0.1  # the default share of rows that may be skipped
+# With this many categorical columns or more, `scale auto` gives each the say of a numeric one.
+# Fewer get less, or the clusters would simply be their combinations.
+FULL_SAY = 8
 Levels = Mapping[str, float] | Mapping[str, Mapping[str, float]]
 
 
@@ -65,28 +68,6 @@ def in_order(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(ordered)
 
 
-@dataclass(frozen=True)
-class Census:
-    """The usable rows."""
-
-    rows: int
-    weight: float
-    gaps: Array  # rows that lack a number, per numeric column
-    counters: Array  # the weight of each category
-    moments: Moments | None
-    ends: Array  # (2, d): the least value and minus the greatest, among rows of positive weight
-
-    def merge(self, other: Census) -> Census:
-        return Census(
-            self.rows + other.rows,
-            self.weight + other.weight,
-            self.gaps + other.gaps,
-            self.counters + other.counters,
-            self.moments and other.moments and self.moments.merge(other.moments),
-            np.minimum(self.ends, other.ends),
-        )
-
-
 def check_skipped(encoder: Encoder, rows: int, usable: int, gaps: Array, most: float) -> None:
     """Fail when no row is usable, or too large a share is not."""
     if usable and rows - usable <= most * rows:
@@ -108,140 +89,131 @@ def check_skipped(encoder: Encoder, rows: int, usable: int, gaps: Array, most: f
     )
 
 
-class Learner:
-    """Measures only what the settings need, since each measure is a pass over the rows."""
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of the same names."""
 
-    def __init__(
-        self, engine: Engine, encoder: Encoder, survey: Survey, scaling: str, weighted: bool
-    ) -> None:
-        self.engine, self.encoder, self.survey, self.weighted = engine, encoder, survey, weighted
-        # The encoder's choice of rows, with their numbers as they are.
-        self._plain = replace(encoder, unit_rows=False)
-        self._plain_columns = [
-            at.start
-            for c, at in zip(encoder.numeric, spans(encoder.numeric).values(), strict=True)
-            if c.length is None
-        ]
-        mixed = bool(encoder.numeric and encoder.categorical)
+    scale: str
+    log: str | tuple[str, ...]  # auto, none, or the columns
+    weighted: bool
+    max_skipped: float
+
+
+class EncoderFit:
+    """Measures only what the recipe needs, since each measure is a pass over the rows."""
+
+    def __init__(self, engine: Engine, encoder: Encoder, survey: Survey, recipe: Recipe) -> None:
+        self._plain = [column.name for column in encoder.numeric if column.length is None]
+        self._mixed = bool(encoder.numeric and encoder.categorical)
+        self._recipe = recipe = self._applicable(recipe, encoder)
+        self._fills = bool(encoder.numeric) and (
+            encoder.missing == "impute" or (encoder.missing == "auto" and not survey.complete)
+        )
+        self._has_tails = recipe.scale == "auto" or recipe.log != "none"
+        with_means = self._mixed or self._fills or recipe.scale not in ("auto", "none")
+        self._encoder = encoder
+        # The survey's ends will not do where a row of weight 0 could set them.
+        with_ends = recipe.scale == "minmax" or (self._has_tails and recipe.weighted)
+        measured = replace(encoder, unit_rows=False) if with_means or self._has_tails else encoder
+        self._raw = ColumnStatistics(engine, measured, survey, with_means, with_ends)
+
+    def usable_rows(self) -> int:
+        survey = self._raw.survey
+        if survey.complete and not (self._recipe.weighted or self._encoder.unit_rows):
+            return survey.rows
+        census, most = self._raw.census, self._recipe.max_skipped
+        check_skipped(self._encoder, survey.rows, census.rows, census.gaps, most)
+        if not census.weight:
+            raise InputError("No row is usable: every weight is zero.")
+        return census.rows
+
+    def encoder(self, kind: type[Objective]) -> Encoder:
+        """With its tails, fill values and scaling."""
+        columns, scaling = self._statistics, self._recipe.scale
+        encoder = replace(columns.encoder, unit_rows=self._encoder.unit_rows)
+        if encoder.missing == "auto":
+            encoder = replace(encoder, gap_shares=self._gap_shares())
+        if self._fills:
+            if scaling == "robust":
+                typical = columns.quantile(0.5)
+            else:
+                typical = kind.typical_values(lambda: columns.means, columns.quantile)
+            encoder = replace(encoder, fill=encoder.unscaled(typical))
+        if scaling in ("auto", "none"):
+            return encoder
+        if scaling == "minmax":
+            shift, scale = columns.census.ends[0], -columns.census.ends.sum(axis=0)
+        elif scaling == "robust":
+            shift, scale = columns.quantile(0.5), columns.quantile(0.75) - columns.quantile(0.25)
+            scale = np.where(scale > 0, scale, columns.deviations)  # for mostly one value
+        else:
+            shift, scale = columns.means, columns.deviations
+        return replace(encoder, scaling=scaling, shift=shift, scale=np.where(scale > 0, scale, 1.0))
+
+    def gamma(self, encoder: Encoder) -> float:
+        """The scaled numbers' mean variance over the mean share of rows off their mode."""
+        if not self._mixed:
+            return 1.0
+        columns, scaling = self._statistics, self._recipe.scale
+        variance = np.mean(
+            (columns.deviations / (1 if scaling in ("auto", "none") else encoder.scale)) ** 2
+        )
+        modes = np.maximum.reduceat(columns.census.category_weights, encoder.offsets[:-1])
+        off_mode = np.mean(1 - modes / columns.census.weight)
+        say = min(len(modes) / FULL_SAY, 1) if scaling == "auto" else 1
+        return float(f"{say * variance / off_mode:.10g}") if variance and off_mode > 1e-12 else 1.0
+
+    def _applicable(self, recipe: Recipe, encoder: Encoder) -> Recipe:
+        for name in set(() if isinstance(recipe.log, str) else recipe.log) - {*self._plain}:
+            raise InputError(
+                Setting("log"), f' names "{name}", which is not a plain numeric feature.'
+            )
         sparse = any(column.sparse for column in encoder.numeric)
-        if sparse and (scaling not in ("auto", "none") or encoder.missing == "impute"):
+        if sparse and (
+            recipe.scale not in ("auto", "none")
+            or recipe.log not in ("auto", "none")
+            or encoder.missing == "impute"
+        ):
             raise InputError(
                 "Sparse rows cannot be scaled or imputed. Use ",
                 Setting("scale", "none"),
                 ", and skip missing rows.",
             )
-        if not encoder.numeric or (
-            scaling == "auto"
-            and not mixed
-            and (sparse or encoder.unit_rows or len(self._plain_columns) < 2)
-        ):
-            scaling = "none"
-        self._scaling = "standard" if scaling == "auto" and mixed else scaling
-        self._measured = mixed or self._scaling != "none" or encoder.missing == "impute"
-
-    def usable_rows(self, most_skipped: float) -> int:
-        if self.survey.complete and not (self.weighted or self.encoder.unit_rows):
-            return self.survey.rows
-        census = self._census
-        check_skipped(self.encoder, self.survey.rows, census.rows, census.gaps, most_skipped)
-        if not census.weight:
-            raise InputError("No row is usable: every weight is zero.")
-        return census.rows
-
-    def learn(self, kind: type[Objective]) -> Encoder:
-        encoder, scaling = self.encoder, self._scaling
-        if encoder.missing == "impute" and encoder.numeric:
-            if scaling == "robust":
-                fill = self._quantile(0.5)
-            else:
-                fill = kind.typical_values(lambda: self._means, self._quantile)
-            encoder = replace(encoder, fill=fill)
-        if scaling == "auto":
-            spreads = self._deviations[self._plain_columns]
-            spreads = spreads[spreads > 0]
-            scaling = (
-                "standard" if len(spreads) and spreads.max() > UNEVEN * spreads.min() else "none"
-            )
-        if scaling == "none":
-            return encoder
-        if scaling == "minmax":
-            shift, scale = self._census.ends[0], -self._census.ends.sum(axis=0)
-        elif scaling == "robust":
-            shift, spread = self._quantile(0.5), self._quantile(0.75) - self._quantile(0.25)
-            scale = np.where(
-                spread > 0, spread, self._deviations
-            )  # a column that is mostly one value
-        else:
-            shift, scale = self._means, self._deviations
-        return replace(encoder, scaling=scaling, shift=shift, scale=np.where(scale > 0, scale, 1.0))
-
-    def gamma(self, encoder: Encoder) -> float:
-        """The scaled numbers' mean variance over the mean share of rows off their mode."""
-        if not (encoder.numeric and encoder.categorical):
-            return 1.0
-        variance = np.mean((self._deviations / (encoder.scale if encoder.scaled else 1)) ** 2)
-        modes = np.maximum.reduceat(self._census.counters, encoder.offsets[:-1])
-        off_mode = np.mean(1 - modes / self._census.weight)
-        return float(f"{variance / off_mode:.10g}") if variance and off_mode > 1e-12 else 1.0
+        if sparse or encoder.unit_rows or not self._plain:  # such numbers mean most as they are
+            scale = "none" if recipe.scale == "auto" or not encoder.numeric else recipe.scale
+            return replace(recipe, scale=scale, log="none" if recipe.log == "auto" else recipe.log)
+        return recipe
 
     @cached_property
-    def _census(self) -> Census:
-        encoder = self._plain if self._measured else self.encoder
-        task = partial(_census, encoder, self._measured, self._scaling == "minmax")
-        return self.engine.run(task, "count the usable rows")
+    def _statistics(self) -> ColumnStatistics:
+        """Of the numbers after their tails are dealt with, and after `scale auto`."""
+        raw, recipe = self._raw, self._recipe
+        if not self._has_tails:
+            return raw
+        columns = raw.distributions(self._plain)
+        named = set(() if isinstance(recipe.log, str) else recipe.log)
+        found = [
+            bend(column, forced=name in named)
+            if recipe.log == "auto" or name in named
+            else Prepared()
+            for name, column in zip(self._plain, columns, strict=True)
+        ]
+        encoder, scaling = raw.encoder, "none"
+        alone = len(self._plain) == len(encoder.names)
+        if recipe.scale == "auto" and (scaled := prepared(columns, found, alone)):
+            found, scaling = scaled, "auto"
+        elif not any(column.knee for column in found):
+            return raw
+        by_name = dict(zip(self._plain, found, strict=True))
+        terms = [by_name.get(c.name, Prepared()) for c in encoder.numeric for _ in range(c.width)]
+        *tails, shift, scale = np.array(terms).T.copy()
+        encoder = replace(encoder, tails=Tails(*tails), scaling=scaling, shift=shift, scale=scale)
+        return replace(raw, encoder=encoder, with_ends=recipe.scale == "minmax")
 
-    @cached_property
-    def _means(self) -> Array:
-        assert self._census.moments is not None
-        means = self._census.moments.means[0]
-        for name in (
-            name for name, at in spans(self.encoder.numeric).items() if np.isnan(means[at]).any()
-        ):
-            raise InputError(f'Column "{name}" has no number to impute from. Leave it out.')
-        return means
-
-    @cached_property
-    def _deviations(self) -> Array:
-        task = partial(_on_rows, self._plain, partial(_moments, self._means))
-        deviations = np.sqrt(
-            self.engine.run(task, "measure the spread of each column").variances[0]
-        )
-        return np.where(deviations > 2e-16 * np.abs(self._means), deviations, 0)
-
-    def _quantile(self, share: float) -> Array:
-        def rescan(function: Callable[[Block, Array], Any], nbytes: int) -> Any:
-            return self.engine.run(
-                partial(_on_rows, self._plain, function), "find quantiles", nbytes
-            )
-
-        windows = Windows.around(self._means[None], self._deviations, self.survey.rows)
-        return quantiles(rescan(windows.sketch, windows.nbytes), rescan, share)[0]
-
-
-def _on_rows(encoder: Encoder, function: Callable[[Block, Array], Any], shard: Shard) -> Any:
-    block = replace(encoder, categorical=()).encode(shard.raw).block
-    return function(block, np.zeros(len(block), np.int32))
-
-
-def _moments(origin: Array, block: Block, labels: Array) -> Moments:
-    return Moments.of(block.numbers, block.weights, origin, labels)
-
-
-def _census(encoder: Encoder, with_moments: bool, with_ends: bool, shard: Shard) -> Census:
-    block = encoder.training_block(shard.raw)
-    weights, ends = block.row_weights(), np.empty((2, 0))
-    counters = np.zeros(encoder.offsets[-1])
-    for column in block.codes.T:
-        counters += np.bincount(column, weights, len(counters))
-    if with_ends:
-        counted = np.isfinite(block.numbers) & (weights > 0)[:, None]
-        ends = np.array(
-            [(sign * block.numbers).min(axis=0, where=counted, initial=np.inf) for sign in (1, -1)],
-            float,
-        )
-    moments = (
-        Moments.of(block.numbers, block.weights, np.zeros(encoder.width)) if with_moments else None
-    )
-    return Census(
-        len(block), float(weights.sum()), encoder.gaps(shard.raw), counters, moments, ends
-    )
+    def _gap_shares(self) -> tuple[float, ...]:
+        survey, encoder = self._raw.survey, self._encoder
+        gaps = {c.name: survey.counts(c.name).get("", 0) for c in encoder.categorical}
+        if not survey.complete:
+            names = (column.name for column in encoder.numeric)
+            gaps.update(zip(names, self._raw.census.gaps.tolist(), strict=True))
+        return tuple(gaps.get(name, 0) / survey.rows for name in encoder.names)

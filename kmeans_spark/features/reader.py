@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kmeans_spark.core.block import BLOCK_BYTES, BLOCK_ROWS, Array, Matrix, frozen, is_sparse
 from kmeans_spark.core.errors import Advice, InputError, Setting
@@ -85,6 +86,11 @@ class RawBlock:
     def categories_of(self, name: str) -> tuple[Array, pa.Array]:
         at = self.reader.categorical.index(name)
         return self.codes[at], self.vocabularies[at]
+
+    def empty(self, name: str) -> Array:
+        """Whether each row lacks this category."""
+        codes, vocabulary = self.categories_of(name)
+        return codes == pc.index(vocabulary, "").as_py()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from kmeans_spark.core.errors import Advice, InputError, NoRows, Setting, near_miss
+from kmeans_spark.core.errors import Advice, InputError, NoRows, Setting, listed, near_miss
 from kmeans_spark.features import unsuitable
 from kmeans_spark.features.cells import CellFormat, is_list, is_text, is_vector
 from kmeans_spark.features.reader import Column, Reader
@@ -50,8 +50,7 @@ def require(wanted: Iterable[str], names: Sequence[str], source: str | Setting) 
     known = set(names)
     for name in wanted:
         if name not in known:
-            listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-            hint = near_miss(name, names) or f" The columns are: {listed}."
+            hint = near_miss(name, names) or f" The columns are: {listed(names)}."
             raise InputError(f'The input has no column "{name}" (from ', source, f").{hint}")
 
 
@@ -128,22 +127,17 @@ class Roles:
             cells,
         )
 
-    def refined(self, survey: Survey) -> Roles:
+    def refined(self, survey: Survey, drops_mostly_empty: bool) -> Roles:
         """Leave out what the values show to be constant, empty, names, prose or dates."""
-        reasons: dict[str, str | None] = {}
-        if self.guessed:
-            plain = [column for column in self.numeric if column.length is None]
-            reasons = {
-                column.name: unsuitable.of_numbers(column.name, survey.numbers(at), survey.rows)
-                for at, column in enumerate(plain)
-            }
-            reasons |= {
-                name: unsuitable.of_categories(name, survey.vocabularies[name], survey.rows)
-                for name in self.categorical
-            }
-        dropped = {name: why for name, why in reasons.items() if why and name not in self.named}
+        lists = {column.name for column in self.numeric if column.length is not None}
+        reasons = {
+            name: unsuitable.by_values(name, survey, drops_mostly_empty)
+            for name in self.names
+            if name not in self.named and name not in lists
+        }
+        dropped = {name: why for name, why in reasons.items() if why}
         if len(dropped) == len(self.names):  # a table of one row, or of 1, 2, 3, is still a table
-            tolerated = unsuitable.CONSTANT, unsuitable.ROW_NUMBERS
+            tolerated = unsuitable.CONSTANT, unsuitable.ROW_NUMBERS, unsuitable.MOSTLY_EMPTY
             dropped = {name: why for name, why in dropped.items() if why not in tolerated}
         for name, vocabulary in survey.vocabularies.items():
             if vocabulary is None and name not in dropped:

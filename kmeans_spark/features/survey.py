@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kmeans_spark.core.block import Array, frozen, is_sparse, matrix_bytes
+from kmeans_spark.core.block import Array, dense, frozen, matrix_bytes
 from kmeans_spark.core.engine import Shard
 from kmeans_spark.core.kernels.compiling import kernel
 from kmeans_spark.features.reader import RawBlock
 
 MOST_CATEGORIES = 100_000  # per column; postal codes and product codes fit
+LEAST_KEPT = 4096  # of a column's values; enough to tell whether they ever repeat
 PRESENT, FRACTIONAL, TOTAL, LEAST, GREATEST = range(5)
 
 
@@ -25,6 +26,7 @@ class Numbers(NamedTuple):
     total: float
     least: float
     greatest: float
+    smallest: Array | None  # the least few in order, unless some block shows a fraction or a repeat
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,14 @@ class Survey:
     nbytes: int
     complete: bool
     vocabularies: dict[str, Vocabulary | None]  # None past MOST_CATEGORIES
-    ranges: Array  # (5, d): the fields of `Numbers` for each plain column, when asked for
+    plain: dict[str, int]  # the plain numeric columns, when asked for, and their place below
+    ranges: Array  # (5, d), by the names above
+    smallest: list[Array | None]
 
-    def numbers(self, at: int) -> Numbers:
-        return Numbers(*self.ranges[:, at].tolist())
+    def numbers(self, name: str) -> Numbers:
+        at = self.plain[name]
+        present, fractional, total, least, greatest = self.ranges[:, at].tolist()
+        return Numbers(present, fractional, total, least, greatest, self.smallest[at])
 
     def counts(self, name: str) -> dict[str, int]:
         vocabulary = self.vocabularies[name]
@@ -64,7 +70,12 @@ class Survey:
                 name: _union(mine, other.vocabularies[name])
                 for name, mine in self.vocabularies.items()
             },
+            self.plain,
             ranges,
+            [
+                None if a is None or b is None else _smallest(np.concatenate([a, b]))
+                for a, b in zip(self.smallest, other.smallest, strict=True)
+            ],
         )
 
 
@@ -78,16 +89,22 @@ def survey(with_ranges: bool, shard: Shard) -> Survey:
         [column for column in raw.reader.numeric if column.length is None] if with_ranges else []
     )
     ranges = np.repeat([[0], [0], [0], [np.inf], [-np.inf]], len(plain), axis=1)
+    smallest: list[Array | None] = [None] * len(plain)
     if plain:
-        numbers = raw.numbers_of(plain)
-        _ranges(frozen(numbers.toarray() if is_sparse(numbers) else numbers), ranges)
-    return Survey(
-        len(raw),
-        matrix_bytes(raw.numbers) + raw.codes.nbytes,
-        raw.complete,
-        vocabularies,
-        ranges,
-    )
+        numbers = dense(raw.numbers_of(plain))
+        _ranges(frozen(numbers), ranges)
+        has_room = ranges[GREATEST] - ranges[LEAST] + 1 >= ranges[PRESENT]
+        for at in np.flatnonzero((has_room & (ranges[FRACTIONAL] == 0)) | (ranges[PRESENT] == 0)):
+            smallest[at] = _smallest(numbers[:, at][np.isfinite(numbers[:, at])])
+    nbytes = matrix_bytes(raw.numbers) + raw.codes.nbytes
+    places = {column.name: at for at, column in enumerate(plain)}
+    return Survey(len(raw), nbytes, raw.complete, vocabularies, places, ranges, smallest)
+
+
+def _smallest(values: Array) -> Array:
+    if len(values) > LEAST_KEPT:
+        values = np.partition(values, LEAST_KEPT)[:LEAST_KEPT]
+    return np.sort(values)
 
 
 def _union(a: Vocabulary | None, b: Vocabulary | None) -> Vocabulary | None:

@@ -6,15 +6,17 @@ import re
 
 import numpy as np
 
-from kmeans_spark.features.survey import MOST_CATEGORIES, Numbers, Vocabulary
+from kmeans_spark.features.survey import MOST_CATEGORIES, Numbers, Survey, Vocabulary
 
-CONSTANT, ROW_NUMBERS = "constant", "an identifier (consecutive numbers)"
+CONSTANT, ROW_NUMBERS = "constant", "an identifier (serial numbers)"
+MOSTLY_EMPTY = "mostly empty"
 BY_NAME = "an identifier (by its name)"
 
 FEW_CATEGORIES = 20  # a column with no more distinct texts than this is never taken for names
 FEW_ANSWERS = 5  # a column "email" with no more than this says whether or how, and not whose
 PROSE_WORDS = 5  # texts of this many words on average are sentences, not categories
 SHORTEST_RUN = 10  # fewer consecutive integers than this may well be measurements
+FEWEST_NEIGHBORS = 25  # that differ by one; chance gives so many without a repeat once in 25,000
 # A value is rare in no more rows than this, or than this share. Rare values describe no cluster.
 RARE_ROWS, RARE_SHARE = 5, 0.01
 LEAST_CONTACT_NUMBER = 1e5  # a column "phone" of smaller numbers counts calls
@@ -24,6 +26,7 @@ UNIX_TIMES = 3e8, 2.5e9  # seconds, from 1979 to 2049
 _IDENTIFIER = re.compile(
     r"(?i:(^|[^a-z])(id|uuid|guid)$|^(id|uuid)[^a-z]|^(index|key|row|#|no\.?)$|^unnamed: \d+$"
     r"|^__index_level_|(^|[^a-z])(acc(oun)?t|card|customer|client|member|order|invoice|serial|phone"
+    r"|respondent|sample|subject|participant|case|record"
     r"|row|policy|passport|licen[cs]e|security|routing|tax)[^a-z]?(no\.?|nr|num|number|key|#)$"
     r"|^(user|customer|row)id$|(^|[^a-z])(ssn|iban)$"
     r"|^(full|first|last|middle|given|family|sur|nick|customer|client|user|member|contact|patient"
@@ -53,7 +56,19 @@ def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.search(name))
 
 
-def of_numbers(name: str, numbers: Numbers, rows: int) -> str | None:
+def by_values(name: str, survey: Survey, drops_mostly_empty: bool) -> str | None:
+    """For a plain column of numbers or categories."""
+    if name in survey.plain:
+        numbers = survey.numbers(name)
+        reason, gaps = _of_numbers(name, numbers, survey.rows), survey.rows - numbers.present
+    elif reason := _of_categories(name, survey.vocabularies[name], survey.rows):
+        return reason
+    else:
+        gaps = survey.counts(name).get("", 0)
+    return reason or (MOSTLY_EMPTY if drops_mostly_empty and gaps > survey.rows / 2 else None)
+
+
+def _of_numbers(name: str, numbers: Numbers, rows: int) -> str | None:
     least, greatest = numbers.least, numbers.greatest
     if not numbers.present:
         return "empty"
@@ -69,13 +84,18 @@ def of_numbers(name: str, numbers: Numbers, rows: int) -> str | None:
     )
     if least >= LEAST_ACCOUNT_NUMBER and not is_time:
         return "an identifier (very long whole numbers)"
-    middle = (least + greatest) / 2
+    # A measurement so dense that many values differ by one would also have equal values.
+    steps = np.diff(numbers.smallest) if numbers.smallest is not None else np.zeros(1)
     is_run = greatest - least + 1 == numbers.present == rows >= SHORTEST_RUN
-    is_even = abs(numbers.total / numbers.present - middle) <= 1e-9 * abs(middle)
-    return ROW_NUMBERS if is_run and is_even else None
+    is_dense = is_run or np.count_nonzero(steps == 1) >= FEWEST_NEIGHBORS
+    return (
+        ROW_NUMBERS
+        if is_dense and steps.all() and greatest - least + 1 >= numbers.present
+        else None
+    )
 
 
-def of_categories(name: str, vocabulary: Vocabulary | None, rows: int) -> str | None:
+def _of_categories(name: str, vocabulary: Vocabulary | None, rows: int) -> str | None:
     if vocabulary is None:
         return f"an identifier (over {MOST_CATEGORIES:,} distinct values)"
     counts = {value: count for value, count in vocabulary.counted().items() if value}

@@ -9,9 +9,13 @@ import numpy as np
 
 from kmeans_spark.core.block import Array
 from kmeans_spark.core.engine import Shard, Sum
+from kmeans_spark.core.errors import Advice, InputError, Setting
 from kmeans_spark.core.statistics import Totals
+from kmeans_spark.features.fitting import MAX_SKIPPED, check_skipped
 from kmeans_spark.features.reader import RawBlock
 from kmeans_spark.model.model import Assigned, Model
+
+GAP_GROWTH = 1.5  # a column that often had gaps may have this many times as many
 
 
 def count_labels(model: Model, label: str, shard: Shard) -> Sum[Counter[tuple[int, str]]]:
@@ -44,6 +48,7 @@ class Assessment:
     rows: int
     totals: Totals
     gaps: Array  # rows that lack a number, per numeric column
+    empty_cells: Array  # rows that lack a category, per categorical column
     unseen: Array  # rows with a category that training never saw, per categorical column
 
     @staticmethod
@@ -53,24 +58,49 @@ class Assessment:
             0,
             Totals(*np.zeros((3, model.k))),
             np.zeros(len(encoder.numeric), int),
-            np.zeros(len(encoder.categorical), int),
+            *np.zeros((2, len(encoder.categorical)), int),
         )
 
     @staticmethod
     def of(model: Model, raw: RawBlock, assigned: Assigned) -> Assessment:
         totals = Totals.of(model.index, assigned.block, assigned.labels)
-        return Assessment(
-            len(raw), totals, model.encoder.gaps(raw), (assigned.block.codes < 0).sum(axis=0)
-        )
+        encoder, unseen = model.encoder, (assigned.block.codes < 0).sum(axis=0)
+        empty = np.array([raw.empty(category.name).sum() for category in encoder.categorical], int)
+        return Assessment(len(raw), totals, encoder.gaps(raw), empty, unseen)
 
     def merge(self, other: Assessment) -> Assessment:
         return Assessment(
             self.rows + other.rows,
             self.totals.merge(other.totals),
             self.gaps + other.gaps,
+            self.empty_cells + other.empty_cells,
             self.unseen + other.unseen,
         )
 
 
 def assess(model: Model, shard: Shard) -> Assessment:
     return Assessment.of(model, shard.raw, model.assign(shard.raw))
+
+
+def check_batch(model: Model, assessment: Assessment, max_skipped: float | None) -> None:
+    """Fail when too many rows are skipped, or a column is far emptier than it was in training.
+
+    Filling in such a column would give every row a cluster, and hide a broken feed.
+    """
+    encoder, rows = model.encoder, assessment.rows
+    if max_skipped is None:
+        max_skipped = model.training.settings.get("max_skipped", MAX_SKIPPED)
+    if not rows:
+        return
+    check_skipped(encoder, rows, int(assessment.totals.sizes.sum()), assessment.gaps, max_skipped)
+    counts = [*assessment.gaps, *assessment.empty_cells]
+    gaps = dict(zip(encoder.reader().names, counts, strict=True))
+    for name, share in zip(encoder.names, encoder.gap_shares, strict=False):
+        # The last term allows for chance in a small batch.
+        if gaps[name] > rows * (GAP_GROWTH * share + max_skipped) + 2 * rows**0.5:
+            raise InputError(
+                f'Column "{name}" is missing in {gaps[name] / rows:.0%} of the rows, against '
+                f"{share:.0%} in training. Correct the input",
+                Advice(", or accept it by raising ", Setting("max_skipped")),
+                ".",
+            )

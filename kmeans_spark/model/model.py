@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, fields, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.errors import FLAGS, InputError, Wording
+from kmeans_spark.core.errors import FLAGS, InputError, Setting, Wording
 from kmeans_spark.core.kernels.nearest import CenterIndex
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.features.encoder import Encoder
@@ -22,6 +23,7 @@ from kmeans_spark.features.reader import Column, RawBlock, Reader
 class Assigned(NamedTuple):
     """A raw block's usable rows and their clusters."""
 
+    raw: RawBlock
     block: Block
     usable: Array | None  # which rows of the raw block those are; None for all
     labels: Array
@@ -48,7 +50,8 @@ class Training:
 
 def objective_for(algorithm: str, distance: str, gamma: float, encoder: Encoder) -> Objective:
     levels = [score for c in encoder.categorical for score in c.scores or [np.nan] * len(c.values)]
-    return Objective.named(algorithm, distance).of(gamma, encoder.offsets, np.array(levels, float))
+    kind, weights = Objective.named(algorithm, distance), np.array(encoder.category_weights)
+    return kind.of(gamma, encoder.offsets, np.array(levels, float), weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,8 @@ class Model:
     encoder: Encoder
     centers: Centers  # in the encoder's scaled space
     training: Training = field(default_factory=Training)
+    names: tuple[str, ...] = ()  # given by the user, per cluster; "" for one without
+    descriptions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.training, dict):  # as the saved format and earlier pickles hold it
@@ -80,12 +85,35 @@ class Model:
         return CenterIndex.of(self.objective.distance, self.centers)
 
     @property
+    def cluster_names(self) -> list[str]:
+        """A cluster without a name goes by its description, or else by its number."""
+        texts = zip_longest(range(self.k), self.names, self.descriptions)
+        return [name or description or f"cluster {at}" for at, name, description in texts]
+
+    def named(self, names: Mapping[int, str]) -> Model:
+        """With these names in place of any that those clusters had."""
+        for number in (number for number in names if number >= self.k):
+            last = f"but the clusters are 0 to {self.k - 1}."
+            raise InputError(Setting("cluster_names"), f" names cluster {number}, {last}")
+        earlier = self.names or ("",) * self.k
+        merged = tuple(names.get(at, name) for at, name in enumerate(earlier))
+        return replace(self, names=merged if any(merged) else ())
+
+    def described(self, descriptions: Sequence[str]) -> Model:
+        return replace(self, descriptions=tuple(descriptions))
+
+    @cached_property
     def id(self) -> str:
         """Equal for models that predict alike."""
         encoder = self.encoder
         form = self.algorithm, self.distance, float(self.gamma), encoder.names, encoder.categorical
         digest = hashlib.sha256(repr(form).encode())
-        for array in (self.centers, encoder.shift, encoder.scale, encoder.fill):
+        arrays = [self.centers, encoder.shift, encoder.scale, encoder.fill]
+        arrays += [
+            np.array(encoder.category_weights),
+            *(astuple(encoder.tails) if encoder.tails else ()),
+        ]
+        for array in arrays:
             digest.update(b"" if array is None else array.tobytes())
         return digest.hexdigest()[:16]
 
@@ -119,17 +147,28 @@ class Model:
 
     def assign(self, raw: RawBlock) -> Assigned:
         block, usable = self.encoder.encode(raw)
-        return Assigned(block, usable, self.index.labels(block))
+        return Assigned(raw, block, usable, self.index.labels(block))
 
     def costs(self, assigned: Assigned) -> Array:
         """Each usable row's cost, before `reported_cost`."""
         return self.objective.distance.costs(assigned.block, self.centers, assigned.labels)
 
+    def unclipped_costs(self, assigned: Assigned) -> Array:
+        """As `costs`, but with wild values as far out as they really are."""
+        if (tails := self.encoder.tails) and tails.clips:
+            block = replace(self.encoder, tails=tails.unclipped()).encode(assigned.raw).block
+            assigned = assigned._replace(block=block)
+        return self.costs(assigned)
+
     def output(self, assigned: Assigned, with_distances: bool = True) -> list[pa.Array]:
         """The cluster and distance columns of a raw block, null for a skipped row."""
         columns = [
             assigned.labels,
-            *([self.objective.reported_distance(self.costs(assigned))] if with_distances else []),
+            *(
+                [self.objective.reported_distance(self.unclipped_costs(assigned))]
+                if with_distances
+                else []
+            ),
         ]
         skipped = None if assigned.usable is None else ~assigned.usable
         return [pa.array(assigned.per_raw_row(values, 0), mask=skipped) for values in columns]
@@ -146,7 +185,10 @@ class Model:
         if columns == encoder.numeric:
             return self
         names = tuple(column.name for column in columns)
-        return replace(self, encoder=replace(encoder, names=names, numeric=columns))
+        gap_shares = encoder.gap_shares if len(names) == len(encoder.names) else ()
+        return replace(
+            self, encoder=replace(encoder, names=names, numeric=columns, gap_shares=gap_shares)
+        )
 
     def renamed(self, names: Sequence[str]) -> Model:
         """The same model, for features that have other names in the same order."""

@@ -12,6 +12,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeInt,
+    PositiveFloat,
     ValidationError,
     field_validator,
     model_validator,
@@ -20,6 +22,7 @@ from pydantic import (
 from kmeans_spark.core.errors import InputError, Setting, near_miss
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.stopping import MAX_ITER
+from kmeans_spark.features.fitting import MAX_SKIPPED
 
 MOST_CLUSTERS = 100_000
 MOST_CANDIDATES = 200  # values of k in one sweep
@@ -37,6 +40,27 @@ def _split(value: Any) -> Any:
     )
 
 
+def _pairs(value: Any) -> Any:
+    """`a=2,b=0.5` as a mapping."""
+    if not isinstance(value, str):
+        return value
+    pairs = [item.rpartition("=") for item in _split(value)]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError("write each as name=number, with commas between them")
+    return {name.strip(): number for name, _, number in pairs}
+
+
+def _by_cluster(value: Any) -> Any:
+    """`0=Loyal,1=Lapsed`, or a list in the clusters' order, as a mapping."""
+    if not isinstance(value, str):
+        return value if isinstance(value, Mapping) else dict(enumerate(value))
+    pairs = [re.fullmatch(r"(\d+) *= *(.*)", item, re.DOTALL) for item in _split(value)]
+    if not all(pairs):
+        raise ValueError('write each as number=name, as in 0=Loyal,"1=Young, urban"')
+    return {pair[1]: pair[2] for pair in pairs if pair}
+
+
+ClusterNames = Annotated[dict[NonNegativeInt, str], BeforeValidator(_by_cluster)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Numbers = Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(_split)]
 
@@ -91,13 +115,22 @@ class Settings(Checked):
         (), description="Columns to profile per cluster without clustering on them."
     )
     scale: Literal["auto", "none", "standard", "robust", "minmax"] = Field(
-        "auto", description="none, standard, robust, minmax or auto."
+        "auto", description="none, standard, robust, minmax, or auto to prepare each column."
     )
-    missing: Literal["skip", "impute", "error"] = Field(
-        "skip", description="A missing number: skip, impute or error."
+    log: Literal["auto", "none"] | Names | None = Field(
+        None,
+        description="Compress long tails: auto, none, or columns. By default, as scale says.",
+    )
+    feature_weights: Annotated[dict[str, PositiveFloat], BeforeValidator(_pairs)] | None = Field(
+        None, description="Multiplies a column's share of the cost, as in income=2,age=0.5."
+    )
+    missing: Literal["auto", "skip", "impute", "error"] = Field(
+        "auto",
+        description="A missing number: skip, impute, error, or auto to impute in rows that have "
+        "most of their values.",
     )
     max_skipped: float = Field(
-        0.1, ge=0, le=1, description="Fail when a larger share of rows is skipped."
+        MAX_SKIPPED, ge=0, le=1, description="Fail when a larger share of rows is skipped."
     )
     levels: dict[str, float] | dict[str, dict[str, float]] | None = Field(
         None, description="Scores for ordered categories, as in y=1,?=0,n=-1."
@@ -110,6 +143,9 @@ class Settings(Checked):
     seed: int = Field(0, description="The same rows and seed give the same model.")
     fit_rows: int | None = Field(
         None, ge=1, description="Fit on a sample of this many rows, then assign all."
+    )
+    cluster_names: ClusterNames | None = Field(
+        None, description="Names for the clusters, as in 0=Loyal,1=Lapsed."
     )
 
     @field_validator("k", mode="before")
@@ -143,12 +179,7 @@ class Settings(Checked):
                 str(key): cls._levels_from_text(item) if isinstance(item, str | Mapping) else item
                 for key, item in value.items()
             }
-        if not isinstance(value, str):
-            return value
-        pairs = [item.rpartition("=") for item in _split(value)]
-        if not all(equals for _, equals, _ in pairs):
-            raise ValueError("write each level as value=score, as in y=1,?=0,n=-1")
-        return {name.strip(): score for name, _, score in pairs}
+        return _pairs(value)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

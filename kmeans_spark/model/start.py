@@ -62,6 +62,8 @@ class Start:
             "features": encoder.names,
             "categorical": [category.name for category in encoder.categorical],
             "scale": encoder.scaling,
+            "log": None if "scale" in settings.model_fields_set else earlier.get("log"),
+            "feature_weights": None if settings.features else earlier.get("feature_weights"),
             "missing": encoder.missing,
             "levels": earlier.get("levels") or scores or None,
             "gamma": earlier.get("gamma"),
@@ -71,6 +73,18 @@ class Start:
             defaults
             | settings.model_dump(include=settings.model_fields_set & set(Settings.model_fields))
         )
+
+    def names(self, model: Model, earlier: Centers | None) -> dict[int, str]:
+        """The previous model's names that still hold, now that `model` has taken its numbers."""
+        if self.previous is None or earlier is None:
+            return {}
+        names = dict(enumerate(self.previous.names[: model.k]))
+        if model.k >= len(earlier):
+            return names
+        # With fewer clusters, a number may have passed to an unrelated one.
+        distance = model.objective.distance
+        nearest = distance.matrix(distance.as_block(model.centers), earlier).argmin(axis=1)
+        return {number: name for number, name in names.items() if nearest[number] == number}
 
     def categories(self, roles: Roles) -> dict[str, list[str]]:
         """The categories in the centers, which the vocabularies must have even if no row does."""

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from kmeans_spark.core.errors import InputError
 from kmeans_spark.features.cells import list_lengths, to_matrix
 from kmeans_spark.features.encoder import Category, Encoder, Spelling
 from kmeans_spark.features.reader import Column
+from kmeans_spark.features.tails import Tails
 from kmeans_spark.model.model import Model
 
 FORMAT_VERSION = 2
@@ -43,9 +45,17 @@ def class_name(model: Model) -> str:
 
 def format_version(model: Model) -> int:
     """The oldest that holds all of the model, so that earlier releases open whatever they can."""
-    spelling = model.encoder.spelling
-    respells = spelling.typed and model.encoder.categorical
-    return 2 if spelling.na_values or spelling.decimal == "," or respells else 1
+    encoder, spelling = model.encoder, model.encoder.spelling
+    needs_2 = (
+        spelling.na_values
+        or spelling.decimal == ","
+        or (spelling.typed and encoder.categorical)
+        or encoder.tails
+        or encoder.category_weights
+        or encoder.missing == "auto"
+        or (encoder.scaled and encoder.scaling == "none")
+    )
+    return 2 if needs_2 else 1
 
 
 def metadata_line(model: Model, stage: Mapping[str, Any] | None = None) -> str:
@@ -82,6 +92,11 @@ def data_row(model: Model, stage: Mapping[str, Any] | None = None, generation: i
             "scale": encoder.scale.tolist(),
             "unit_rows": encoder.unit_rows,
             "spelling": asdict(encoder.spelling),
+            "tails": encoder.tails and _saved_tails(encoder.tails),
+            "category_weights": encoder.category_weights,
+            "gap_shares": encoder.gap_shares,
+            "names": model.names,
+            "descriptions": model.descriptions,
             "training": asdict(model.training),
             "stage": dict(stage or {}),
         }
@@ -202,8 +217,21 @@ def _digest(description: str, centers: Any) -> str:
     return hashlib.sha256(description.encode() + centers.astype("<f8").tobytes()).hexdigest()
 
 
+def _saved_tails(tails: Tails) -> dict[str, list[float | None]]:
+    """JSON has no infinity, so an end that is not clipped is null."""
+    return {
+        name: [value if math.isfinite(value) else None for value in values.tolist()]
+        for name, values in asdict(tails).items()
+    }
+
+
+def _loaded_tails(saved: dict[str, list[float | None]]) -> Tails:
+    origin, knee, low, high = (np.array(saved[item.name], np.float64) for item in fields(Tails))
+    return Tails(origin, knee, np.fmax(low, -np.inf), np.fmin(high, np.inf))
+
+
 def _from_description(saved: dict[str, Any], centers: Any) -> tuple[Model, dict[str, Any]]:
-    spelling = saved.get("spelling", {})  # came with format 2
+    spelling = saved.get("spelling", {})  # the keys that may be absent came with format 2
     encoder = Encoder(
         tuple(saved["features"]),
         tuple(Column(**column) for column in saved["numeric"]),
@@ -218,10 +246,19 @@ def _from_description(saved: dict[str, Any], centers: Any) -> tuple[Model, dict[
         np.array(saved["scale"], np.float64),
         saved["unit_rows"],
         Spelling(**spelling | {"na_values": tuple(spelling.get("na_values", ()))}),
+        _loaded_tails(saved["tails"]) if saved.get("tails") else None,
+        tuple(saved.get("category_weights", ())),
+        tuple(saved.get("gap_shares", ())),
     )
     centers = centers.reshape(saved["k"], encoder.width + len(encoder.categorical))
     return Model(
-        saved["algorithm"], saved["distance"], saved["gamma"], encoder, centers, saved["training"]
+        saved["algorithm"],
+        saved["distance"],
+        saved["gamma"],
+        encoder,
+        centers,
+        saved["training"],
+        *(tuple(saved.get(key, ())) for key in ("names", "descriptions")),
     ), saved["stage"]
 
 

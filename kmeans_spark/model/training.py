@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from kmeans_spark.core.engine import Engine, checksum
-from kmeans_spark.core.errors import InputError, Setting
+from kmeans_spark.core.errors import InputError, Setting, near_miss
 from kmeans_spark.core.fit import SEEDINGS, Fitted, Fitting, Observer, Plan
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.problem import Problem
@@ -19,7 +19,7 @@ from kmeans_spark.core.stopping import Limits
 from kmeans_spark.features.categories import distinct
 from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.features.encoder import Encoder, Spelling
-from kmeans_spark.features.fitting import Learner, categories
+from kmeans_spark.features.fitting import EncoderFit, Recipe, categories
 from kmeans_spark.features.roles import Roles, require
 from kmeans_spark.features.survey import Survey, survey
 from kmeans_spark.features.table import Table
@@ -52,7 +52,7 @@ class Trained:
     survey: Survey
     left_out: dict[str, str]
     previous: Model | None
-    notes: list[str]  # on how the table was read
+    notes: list[str]  # for the user, on how the table and the settings were taken
 
 
 @contextmanager
@@ -70,8 +70,9 @@ def train(
     cells = start.spelling.applied_to(table.cells)
     progress.stage("Reading the rows")
     with table.load(roles.reader(cells, settings.weight, extras, settings.label)) as engine:
-        surveyed = engine.run(partial(survey, roles.guessed), "read the rows")
-        roles = roles.refined(surveyed)
+        with_ranges = roles.guessed or settings.scale == "auto" or settings.log is not None
+        surveyed = engine.run(partial(survey, with_ranges), "read the rows")
+        roles = roles.refined(surveyed, drops_mostly_empty=settings.missing == "auto")
         model, rows, notes = _prepare(engine, roles, surveyed, settings, start, cells)
         plan = _plan(settings, start, model, rows, scored)
         engine.encode(model.encoder.training_block)
@@ -92,6 +93,7 @@ def train(
             ),
         )
         model = replace(model, centers=fitted.run.centers, training=training)
+        model = _finished(model, settings, start.names(model, plan.earlier), notes)
         yield Trained(
             model, fitted, settings, plan, engine, surveyed, roles.left_out, start.previous, notes
         )
@@ -132,7 +134,7 @@ def _prepare(
     by_types = "kmeans" if not roles.categorical else "kprototypes" if roles.numeric else "kmodes"
     algorithm = settings.algorithm or by_types
     kind = Objective.named(algorithm, settings.distance)
-    if not kind.accepts.sparse and any(column.sparse for column in roles.numeric):
+    if (sparse := any(column.sparse for column in roles.numeric)) and not kind.accepts.sparse:
         raise InputError(f"Sparse rows work with k-means and cosine, not with {algorithm}.")
     if settings.gamma is not None and not kind.accepts.mixed:
         raise InputError(
@@ -143,22 +145,59 @@ def _prepare(
         counts = dict.fromkeys(given, 0) | surveyed.counts(name)
         vocabularies[name], said = distinct(name, counts, cells.typed)
         notes += said
+    # A row that lacks its only feature lacks most of them, and sparse rows cannot be filled in.
+    skips = settings.missing == "auto" and (sparse or len(roles.names) == 1)
     encoder = Encoder(
         roles.names,
         roles.numeric,
         categories(vocabularies, settings.levels),
-        settings.missing,
+        "skip" if skips else settings.missing,
         unit_rows=kind.unit_rows,
         spelling=Spelling.of(cells),
     )
-    scaling = "standard" if settings.scale == "auto" and kind.accepts.categories else settings.scale
-    learner = Learner(engine, encoder, surveyed, scaling, settings.weight is not None)
-    rows = learner.usable_rows(settings.max_skipped)
-    encoder = learner.learn(kind)
+    log = settings.log or ("auto" if settings.scale == "auto" and settings.log is None else "none")
+    recipe = Recipe(settings.scale, log, settings.weight is not None, settings.max_skipped)
+    fit = EncoderFit(engine, encoder, surveyed, recipe)
+    rows, encoder = fit.usable_rows(), fit.encoder(kind)
+    gamma = fit.gamma(encoder) if settings.gamma is None else settings.gamma
     if (factors := kind.column_factors([column.name for column in roles.numeric])) is not None:
         encoder = encoder.multiplied(factors)
-    gamma = learner.gamma(encoder) if settings.gamma is None else settings.gamma
-    return Model(algorithm, settings.distance, gamma, encoder, np.empty((0, 0))), rows, notes
+    model = Model(algorithm, settings.distance, gamma, encoder, np.empty((0, 0)))
+    return _weighted(model, settings.feature_weights or {}), rows, notes
+
+
+def _weighted(model: Model, weights: dict[str, float]) -> Model:
+    """With each column's share of the cost multiplied by its weight."""
+    encoder = model.encoder
+    for name in weights.keys() - encoder.names:
+        hint = near_miss(name, encoder.names)
+        raise InputError(Setting("feature_weights"), f' names "{name}", which is no feature.{hint}')
+    if weights and any(column.sparse for column in encoder.numeric):
+        raise InputError(
+            "Sparse rows cannot be scaled, so they take no ", Setting("feature_weights"), "."
+        )
+    if any(column.name in weights for column in encoder.numeric):
+        shares = [weights.get(c.name, 1.0) for c in encoder.numeric for _ in range(c.width)]
+        encoder = encoder.multiplied(model.objective.distance.metric(np.array(shares)))
+    if any(category.name in weights for category in encoder.categorical):
+        shares = [weights.get(category.name, 1.0) for category in encoder.categorical]
+        encoder = replace(encoder, category_weights=tuple(shares))
+    return replace(model, encoder=encoder)
+
+
+def _finished(model: Model, settings: Settings, names: dict[int, str], notes: list[str]) -> Model:
+    """With its clusters' names, and values for the gaps that later rows may have."""
+    encoder = model.encoder
+    if encoder.missing == "auto" and encoder.numeric and encoder.fill is None:
+        # The centers' mean is the rows' mean, or near their median, and takes no pass.
+        typical = np.average(model.centers[:, : encoder.width], 0, model.training.weights)
+        model = replace(model, encoder=replace(encoder, fill=encoder.unscaled(typical)))
+    for number, name in (settings.cluster_names or {}).items():
+        if number < model.k:
+            names[number] = name
+        else:
+            notes.append(f'The name "{name}" is not used, since there is no cluster {number}.')
+    return model.named(names)
 
 
 def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: bool) -> Plan:
@@ -170,6 +209,8 @@ def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: boo
         ks = range(
             AUTO_KS.start, max(min(AUTO_KS.stop, rows // ROWS_PER_AUTO_K + 1), AUTO_KS.start + 1)
         )
+    if (named := max(settings.cluster_names or [0])) >= ks[-1]:
+        raise InputError(Setting("cluster_names"), f" names cluster {named}, but k is {ks[-1]}.")
     width = encoder.width + int(encoder.offsets[-1])
     if 16 * min(ks[-1], rows) * width > MOST_STATISTIC_BYTES:
         raise InputError(

@@ -46,6 +46,8 @@ def test_no_rows_and_no_usable_rows_are_errors(fit):
     with pytest.raises(InputError, match="no rows"):
         fit({"x": pa.array([], pa.float64())}, k=2)
     with pytest.raises(InputError, match=r'No row is usable.*"y"'):
+        fit({"x": [1.0, 2.0], "y": [np.nan, None]}, k=2, missing="skip")
+    with pytest.raises(InputError, match='"y" has no number in any usable row'):
         fit({"x": [1.0, 2.0], "y": [np.nan, None]}, k=2)
     with pytest.raises(InputError, match="every weight is zero"):
         fit({"x": [1.0, 2.0], "w": [0.0, 0.0]}, k=2, weight="w")
@@ -138,7 +140,7 @@ def test_a_tiny_cost_is_not_lost_to_rounding(fit):
 
 def test_missing_numbers_follow_the_rule(fit):
     data = {"x": [1.0, 3.0, None, np.nan, np.inf, 8.0], "y": [1.0] * 6}
-    skipped = fit(data, k=1, max_skipped=0.5)
+    skipped = fit(data, k=1, missing="skip", max_skipped=0.5)
     assert (skipped.centers.tolist(), skipped.summary["rows_skipped"]) == ([[4, 1]], 3)
     assert skipped.labels.tolist() == [0, 0, -1, -1, -1, 0]
     imputed = fit(data, k=3, missing="impute")
@@ -147,7 +149,7 @@ def test_missing_numbers_follow_the_rule(fit):
     with pytest.raises(InputError, match='"x" has a missing'):
         fit(data, k=1, missing="error")
     with pytest.raises(InputError, match=r'3 of 6 rows would be skipped.*"x"'):
-        fit(data, k=1)
+        fit(data, k=1, missing="skip")
 
 
 def test_lists_of_different_lengths_are_an_error_that_gives_both(fit):

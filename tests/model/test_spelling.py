@@ -26,7 +26,7 @@ def predict(cli, path, fitted, *options):
 def test_the_model_remembers_missing_codes_and_the_decimal_mark(cli, tmp_path, engine):
     rows = [["-200" if at == 3 else f"{at % 2 * 8 + 1}.{at:03d}", at % 3] for at in range(30)]
     path = saved(tmp_path / "in.csv", as_text(rows, ["income", "n"], delimiter="\t"))
-    first = fit(cli, path, "--na-values=-200", "--decimal", ",")
+    first = fit(cli, path, "--na-values=-200", "--decimal", ",", "--missing", "skip")
     assert incomes(first)[0] > 1000 and labels(first)[3] is None
     again = predict(cli, path, first, "--engine", engine)
     assert (labels(again), again.summary["cost"]) == (

@@ -1,0 +1,83 @@
+"""The columns that a model can add to each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from kmeans_spark.core.block import Array
+from kmeans_spark.core.errors import FLAGS, InputError, Wording
+from kmeans_spark.features.reader import Reader
+from kmeans_spark.model.model import Assigned, Model
+
+OUTPUTS = {
+    "cluster": pa.int32(),
+    "distance": pa.float64(),
+    "name": pa.string(),
+    "margin": pa.float64(),
+    "outlier": pa.bool_(),
+    "model_id": pa.string(),
+}
+OUTLIER_RADII = 3  # as with three standard deviations in one column
+MATRIX_CELLS = 1 << 20  # costs of rows at centers that are held at a time
+
+
+def output_columns(model: Model, assigned: Assigned, kinds: Sequence[str]) -> list[pa.Array]:
+    """These columns for a raw block. A skipped row has null in all but `model_id`."""
+    skipped = None if assigned.usable is None else ~assigned.usable
+    costs = model.unclipped_costs(assigned) if {"distance", "outlier"} & {*kinds} else np.empty(0)
+
+    def padded(values: Array) -> pa.Array:
+        return pa.array(assigned.per_raw_row(values, 0), mask=skipped)
+
+    makers = {
+        "cluster": lambda: padded(assigned.labels),
+        "distance": lambda: padded(model.objective.reported_distance(costs)),
+        "name": lambda: pa.array(model.cluster_names, pa.string()).take(padded(assigned.labels)),
+        "margin": lambda: padded(_margins(model, assigned)),
+        "outlier": lambda: padded(_outliers(model, costs, assigned.labels)),
+        "model_id": lambda: pa.repeat(model.id, len(assigned.raw)),
+    }
+    return [makers[kind]() for kind in kinds]
+
+
+def predict_columns(
+    model: Model,
+    reader: Reader,
+    kinds: Sequence[str],
+    columns: Sequence[pa.Array],
+    wording: Wording = FLAGS,
+) -> list[pa.Array]:
+    """The output columns for the reader's columns, in its order."""
+    batches = pa.table(list(columns), names=reader.names).to_batches()
+    with wording.errors():
+        raw = reader.read(batches or [pa.record_batch(list(columns), names=reader.names)])
+        return output_columns(model, model.assign(raw), kinds)
+
+
+def _margins(model: Model, assigned: Assigned) -> Array:
+    """How much further each row's second-nearest center is than its own. Infinite if k is 1."""
+    block, objective, margins = assigned.block, model.objective, [np.empty(0)]
+    if model.k == 1:
+        return np.full(len(block), np.inf)
+    for part in block.split(1 + len(block) * model.k // MATRIX_CELLS):
+        costs = np.partition(objective.distance.matrix(part, model.centers), 1, axis=1)
+        own, second = objective.reported_distance(costs[:, :2]).T
+        margins.append(second - own)
+    return np.concatenate(margins)
+
+
+def _outliers(model: Model, costs: Array, labels: Array) -> Array:
+    """A cluster's radius is its training rows' mean cost, as a length. A tight cluster, which may
+    be a single row, gets the radius of all rows."""
+    training, objective = model.training, model.objective
+    if not training.sizes:
+        raise InputError(
+            "Outliers are judged by the training rows, and MLlib saves nothing of them."
+        )
+    totals, weights = np.array(training.costs) / objective.reported_cost(1.0), training.weights
+    means = np.maximum(totals / np.maximum(weights, 1e-300), totals.sum() / sum(weights))
+    radii = objective.distance.metric(np.maximum(means, objective.negligible))
+    return objective.distance.metric(costs) > OUTLIER_RADII * radii[labels]
