@@ -1,7 +1,7 @@
 """A whole fit: sample, seed or search, run the loop, choose k, and number the clusters."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -16,17 +16,18 @@ from kmeans_spark.core.lloyd import lloyd
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.problem import Problem
 from kmeans_spark.core.selection import numbering, quality
-from kmeans_spark.core.selection.choosing import FAIR_SILHOUETTE, choose_k, looks_like_noise
-from kmeans_spark.core.selection.quality import Scores, Silhouette
-from kmeans_spark.core.stopping import History, Limits, Run, Step, best_of
+from kmeans_spark.core.selection.choosing import Choice
+from kmeans_spark.core.selection.quality import Scores, Silhouette, scores_of
+from kmeans_spark.core.selection.stability import cluster_stability
+from kmeans_spark.core.selection.structure import Structure, verdict
+from kmeans_spark.core.selection.sweep import Start, Sweep, best_candidate
+from kmeans_spark.core.stopping import History, Limits, Run, Step
 
 # Rows per center, and the bytes that they may take; the larger sample is drawn. 200 rows place a
 # center within a tenth of its cluster's deviation. Under 32, clusters cannot be told from chance.
 SAMPLE_SIZES = (200, 32 << 20), (32, 128 << 20)
 FEWEST_SAMPLED = 30_000  # tables up to this size are their own sample
 ROUGH_CENTERS = 256  # at most this many decide which rows a sample takes to be far out
-# The patience of breathing for each k of a sweep, by whether the sample is all the rows.
-SWEEP_PATIENCE = {True: 2.0, False: 0.5}
 
 Seeding = Callable[[Block, Objective, int, np.random.Generator], Centers]
 SEEDINGS: dict[str, Seeding] = {"random": random_rows, "k-means++": plus_plus}
@@ -47,6 +48,9 @@ class Plan:
     seed: int = 0
     fit_rows: int | None = None
     scored: bool = True  # whether to compute `Scores`
+    # Saved checkpoints hash the `repr` of a plan, so the later fields stay out of it.
+    auto_k: bool = field(default=False, repr=False)  # choose by a peak or the elbow, not a score
+    judged: bool = field(default=False, repr=False)  # with the scores: stability and a verdict
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,9 @@ class Fitted:
     leaf_numbers: Array | None = None  # the cluster that each of the tree's leaves became
     scores: Scores | None = None
     sweep: tuple[Scores, ...] = ()  # of each k that was tried
-    chosen_by: str = ""  # the score that chose among the sweep
-    weak: bool = False  # the data shows no clear structure
+    choice: Choice | None = None  # how k was chosen among those
+    structure: Structure | None = None
+    stability: tuple[float | None, ...] = ()  # of each cluster, where it was measured
 
 
 class Observer:
@@ -86,7 +91,7 @@ class Fitting:
         elif plan.given is not None:
             fitted = Fitted(self._run(plan.given))
         else:
-            fitted = _best_fit(self._starts(plan.ks[0]), self._run)
+            fitted = Fitted(*best_candidate(self._starts(plan.ks[0]), self._run))
         if plan.given is None:
             fitted = self._numbered(fitted, self._rerun)
         if self.problem is not self.whole:
@@ -123,7 +128,7 @@ class Fitting:
             return Silhouette(self.objective, held.thinned(self.whole, size, seed))
         return Silhouette(self.objective, draw_sample(self.whole, size, seed))
 
-    def _starts(self, k: int, effort: float = 1.0) -> Iterator[tuple[Centers, Node | None]]:
+    def _starts(self, k: int, effort: float = 1.0) -> Iterator[Start]:
         """For each of the `n_init` attempts, centers and the tree that they are the leaves of."""
         plan, block = self.plan, self.sample.block
         for attempt in range(plan.n_init):
@@ -140,42 +145,20 @@ class Fitting:
     def _run(self, centers: Centers, steps: Sequence[Step] = (), changed: int = 0) -> Run:
         """Lloyd's loop on all the rows, resumed if the observer has saved this run."""
         number, self._runs = self._runs, self._runs + 1
-        if saved := self.observer.recall(number):
+        saved = self.observer.recall(number)
+        if saved and saved[1].shape == centers.shape:  # the saved fit may have chosen another k
             (*steps, last), centers = saved
             changed = last.changed
         history = History(partial(self.observer.step, number), steps, changed)
         return lloyd(self.problem, centers, self.plan.limits, history)
 
     def _sweep(self) -> Fitted:
-        """Fit each k on the sample, measure all in one pass, and run the best on all the rows."""
-        block, fits = self.sample.block, list[Fitted]()
-        ks = [k for k in self.plan.ks if k <= len(block)] or [len(block)]
-        effort = SWEEP_PATIENCE[self.sample.complete] / self.objective.patience
+        plan, sample = self.plan, self.sample
+        ks = [k for k in plan.ks if k <= len(sample.block)] or [len(sample.block)]
         self.observer.stage(f"Trying k = {ks[0]} to {ks[-1]}")
-        for k in ks:
-            on_sample = partial(lloyd, self.problem.on_driver(block, k), limits=self.plan.limits)
-            fits.append(_best_fit(self._starts(k, effort), on_sample))
-        for at, totals in enumerate(measure(self.problem, [fit.run.centers for fit in fits])):
-            fits[at] = replace(fits[at], run=replace(fits[at].run, totals=totals))
-        self._never_rise(fits)
-        tried = [self._scores(fit.run) for fit in fits]
-        best, score = choose_k(self.whole, self.silhouette.sample, tried)
-        starts = [(fits[best].run.centers, fits[best].tree)]
-        if self.sample.complete and effort < 1:  # the chosen k gets the whole search
-            starts += self._starts(ks[best])
-        fits[best] = _best_fit(starts, self._run)
-        self._never_rise(fits)
-        sweep = tuple(self._scores(fit.run) for fit in fits)
-        return replace(fits[best], sweep=sweep, chosen_by=score)
-
-    def _never_rise(self, fits: list[Fitted]) -> None:
-        """Refit any k that costs more than k - 1, from the centers of k - 1 plus one."""
-        for at in range(1, len(fits)):
-            fewer = fits[at - 1].run
-            if fewer.beats(fits[at].run):
-                rng = np.random.default_rng([self.plan.seed, at])
-                search = Breathing(self.problem, self.sample.block, len(fewer.centers), rng)
-                fits[at] = Fitted(self._run(search.breathe_in(fewer, 1)))
+        sweep = Sweep(self.problem, sample, self.silhouette, self._starts, self._run, plan.seed)
+        chosen, scores, choice = sweep.over(ks, plan.limits, plan.auto_k)
+        return Fitted(*chosen, sweep=scores, choice=choice)
 
     def _numbered(self, fitted: Fitted, reassign: Callable[[Run], Run]) -> Fitted:
         """Number the clusters by size, or after the earlier centers.
@@ -207,23 +190,17 @@ class Fitting:
     def _on_all_rows(self, run: Run) -> Run:
         return replace(run, totals=measure(self.whole, [run.centers])[0])
 
-    def _scores(self, run: Run) -> Scores:
-        cost, silhouette = self.objective.reported_cost(run.cost), self.silhouette.of(run.centers)
-        applies = self.objective.minimizes_variance
-        variance_ratio = quality.calinski_harabasz(run.centers, run.totals) if applies else None
-        return Scores(len(run.centers), cost, silhouette, variance_ratio)
-
     def _scored(self, fitted: Fitted) -> Fitted:
-        scores, sweep, weak = self._scores(fitted.run), fitted.sweep, False
-        silhouette = scores.silhouette
-        if silhouette is not None and scores.cost and (sweep or silhouette < FAIR_SILHOUETTE):
-            weak = looks_like_noise(self.whole, self.silhouette.sample, scores.k, silhouette)
+        run, sweep, sample = fitted.run, fitted.sweep, self.silhouette.sample
+        scores = scores_of(run, self.silhouette)
         if self.problem is self.whole:
             sweep = tuple(scores if tried.k == scores.k else tried for tried in sweep)
-        return replace(fitted, scores=scores, sweep=sweep, weak=weak)
-
-
-def _best_fit(
-    starts: Iterable[tuple[Centers, Node | None]], run: Callable[[Centers], Run]
-) -> Fitted:
-    return best_of((Fitted(run(centers), tree) for centers, tree in starts), lambda fit: fit.run)
+        fitted = replace(fitted, scores=scores, sweep=sweep)
+        if self.plan.judged or sweep:
+            structure = verdict(self.whole, sample, scores, run.totals.weights)
+            fitted = replace(fitted, structure=structure)
+        if self.plan.judged:
+            self.observer.stage("Measuring how stable the clusters are")
+            held = self.__dict__.get("sample", sample)  # either way, no pass is needed
+            fitted = replace(fitted, stability=cluster_stability(self.whole, held, run.centers))
+        return fitted

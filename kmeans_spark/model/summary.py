@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_spark.core.errors import FLAGS, Advice, Message, Setting, Wording
+from kmeans_spark.core.errors import FLAGS, Wording
 from kmeans_spark.core.selection.quality import adjusted_rand_index, purity, stability_index
+from kmeans_spark.core.selection.stability import stability_word
 from kmeans_spark.features.fitting import in_order
 from kmeans_spark.model.evaluation import Assessment, count_labels, count_switched
+from kmeans_spark.model.findings import choice_text, fit_warnings, skipped_warnings
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.training import Trained
 
@@ -44,6 +46,7 @@ def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
     model, fitted, run = trained.model, trained.fitted, trained.fitted.run
     sizes, reported = model.training.sizes, model.objective.reported_cost
     centers = model.center_table().to_pylist() if lists_centers(model) else [None] * model.k
+    stability = fitted.stability or (None,) * model.k
     sampled = (trained.plan.fit_rows or sum(sizes)) < sum(sizes)
     summary = model_summary(model) | {
         "cost": reported(run.cost),
@@ -55,14 +58,17 @@ def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
         "engine": trained.engine.name,
         "seed": trained.settings.seed,
         "left_out": trained.left_out,
+        "preparation": model.encoder.preparation(),
+        "structure": fitted.structure and fitted.structure.value,
         "warnings": [wording.of(warning) for warning in fit_warnings(trained)],
         "clusters": [
             {
-                "id": at,
+                **_identity(model, at),
                 "size": sizes[at],
                 "weight": model.training.weights[at],
                 "cost": cost,
                 "center": centers[at],
+                "stability": _stability(stability[at]),
             }
             for at, cost in enumerate(model.training.costs)
         ],
@@ -77,9 +83,14 @@ def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
             "silhouette_sampled": True,
             "calinski_harabasz": fitted.scores.calinski_harabasz,
         }
-    if fitted.sweep:
+    if choice := fitted.choice:
         summary["sweep"] = [asdict(scores) for scores in fitted.sweep]
-        summary["k_chosen_by"] = fitted.chosen_by
+        summary["k_chosen_by"] = choice.score or choice.method
+        summary["k_choice"] = {
+            "method": choice.method,
+            "runners_up": choice.runners_up(fitted.sweep, model.k),
+            "text": choice_text(choice, fitted.sweep, model.k),
+        }
     if fitted.tree:
         summary["tree"] = _tree(trained)
     if trained.settings.label is not None:
@@ -89,40 +100,13 @@ def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
     return summary
 
 
-def fit_warnings(trained: Trained) -> list[Message]:
-    fitted, ks, k = trained.fitted, trained.plan.ks, trained.model.k
-    warnings: list[Message] = [(note,) for note in trained.notes]
-    if fitted.run.ending == "max_iter":
-        cause = f"labels were still changing after {len(fitted.run.history)} iterations"
-        warnings.append((f"Not converged: {cause}. Raise ", Setting("max_iter"), "."))
-    if fitted.run.ending == "cycle":
-        cause = "the centers came back to an earlier state, so the fit stopped at that cycle"
-        warnings.append((f"Not converged: {cause}.",))
-    if k < ks[0]:
-        why: Message = (f"the data has only {k} distinct row{'s' * (k > 1)}",)
-        if trained.settings.min_split not in (0, 1):
-            why = "no other cluster reaches ", Setting("min_split"), " or has two distinct rows"
-        warnings.append((f"k is {k}, not {ks[0]}: ", *why, "."))
-    warnings += _skipped(trained.survey.rows - sum(trained.model.training.sizes))
-    if fitted.weak:
-        verdict = (
-            "The data shows no clear structure: these clusters cut up one cloud of rows, "
-            "and other cuts would do about as well."
-        )
-        warnings.append((f"{verdict} Try other features, or another ", Setting("k"), "."))
-    if len(fitted.sweep) > 1 and fitted.run.cost and (k == ks[-1] or k == ks[0] > 2):
-        edge = f"The chosen k, {k}, is at the edge of the range {ks[0]}..{ks[-1]}."
-        warnings.append((f"{edge} Try a wider ", Setting("k"), "."))
-    elif len(fitted.sweep) > 1 and k == ks[0]:
-        edge = f"The chosen k, {k}, is at the lower edge of the range."
-        warnings.append((f"{edge} For finer clusters, start ", Setting("k"), " higher."))
-    return warnings
+def _identity(model: Model, cluster: int) -> Summary:
+    name = model.names[cluster] if model.names else ""
+    return {"id": cluster} | ({"name": name} if name else {})
 
 
-def _skipped(count: int) -> list[Message]:
-    rows = f"{count:,} rows were" if count > 1 else "1 row was"
-    advice = Advice(" Fitting with ", Setting("missing", "impute"), " keeps such rows.")
-    return [(f"{rows} skipped for missing numbers.", advice)] if count else []
+def _stability(figure: float | None) -> Summary | None:
+    return None if figure is None else {"figure": figure, "word": stability_word(figure)}
 
 
 def _tree(trained: Trained) -> list[Summary]:
@@ -206,13 +190,14 @@ def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summar
         "rows": assessment.rows,
         "rows_skipped": assessment.rows - usable,
         "engine": engine,
-        "warnings": [*map(FLAGS.of, _skipped(assessment.rows - usable))]
+        "warnings": [*map(FLAGS.of, skipped_warnings(assessment.rows - usable))]
         + [
             f'{count:,} rows have a category in "{name}" that training never saw.'
             for name, count in unseen.items()
         ],
         "clusters": [
-            {"id": at, "size": int(sizes[at]), "cost": float(costs[at])} for at in range(model.k)
+            _identity(model, at) | {"size": int(sizes[at]), "cost": float(costs[at])}
+            for at in range(model.k)
         ],
         "drift": {
             "population_stability_index": stability_index(trained, sizes)

@@ -62,7 +62,9 @@ def train(
     start: Start | None = None,
     progress: Progress | None = None,
     scored: bool = True,
+    judged: bool = False,
 ) -> Iterator[Trained]:
+    """`judged` adds each cluster's stability and a verdict to the scores, which takes refits."""
     start, progress = start or Start(), progress or Progress()
     settings = start.completed(settings, table)
     roles = _roles(table, settings)
@@ -74,7 +76,7 @@ def train(
         surveyed = engine.run(partial(survey, with_ranges), "read the rows")
         roles = roles.refined(surveyed, drops_mostly_empty=settings.missing == "auto")
         model, rows, notes = _prepare(engine, roles, surveyed, settings, start, cells)
-        plan = _plan(settings, start, model, rows, scored)
+        plan = replace(_plan(settings, start, model, rows), scored=scored, judged=judged)
         engine.encode(model.encoder.training_block)
         fingerprint = _fingerprint(engine, model, plan) if progress.wants_fingerprint else ""
         progress.prepared(model, roles.left_out, fingerprint)
@@ -200,7 +202,7 @@ def _finished(model: Model, settings: Settings, names: dict[int, str], notes: li
     return model.named(names)
 
 
-def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: bool) -> Plan:
+def _plan(settings: Settings, start: Start, model: Model, rows: int) -> Plan:
     encoder, ks = model.encoder, settings.ks
     given, earlier = start.encoded(encoder, settings)
     if given is not None:
@@ -233,7 +235,7 @@ def _plan(settings: Settings, start: Start, model: Model, rows: int, scored: boo
         limits=Limits(settings.max_iter, settings.tol),
         seed=settings.seed % 2**63,
         fit_rows=settings.fit_rows,
-        scored=scored,
+        auto_k=given is None and settings.ks is None,
     )
 
 

@@ -162,8 +162,8 @@ def test_fit_rows_fits_on_a_sample_and_describes_all_rows(fit):
     assert whole.cost < sampled.cost < 1.05 * whole.cost
 
 
-@pytest.mark.parametrize(("factor", "scale"), [(9, "none"), (11, "standard")])
-def test_auto_scales_only_very_uneven_columns(factor, scale):
+@pytest.mark.parametrize(("factor", "scale"), [(1.1, "none"), (2, "auto")])
+def test_auto_leaves_only_even_columns_alone(factor, scale):
     values = np.arange(50.0) ** 2
     data = {"a": values, "b": values * factor, "same": np.ones(50)}
     assert fit_locally(data, k=2, scale="auto").summary["scale"] == scale

@@ -1,1 +1,1 @@
-"""Judging fits: quality scores, choosing k, and numbering the clusters."""
+"""Judging fits: scores, choosing k, stability, the verdict on structure, and numbering."""

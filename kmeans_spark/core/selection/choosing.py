@@ -1,85 +1,115 @@
-"""Choosing k among fitted candidates, and telling whether the data has clear structure at all."""
+"""Choosing k among fitted candidates: by a score, or by a clear peak and failing that the elbow."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
-from kmeans_spark.core.block import Array, Block
-from kmeans_spark.core.init.breathing import SETTLED
 from kmeans_spark.core.init.sampling import Sample
-from kmeans_spark.core.init.seeding import plus_plus
-from kmeans_spark.core.lloyd import lloyd
 from kmeans_spark.core.problem import Problem
-from kmeans_spark.core.selection.quality import Scores, Silhouette
+from kmeans_spark.core.selection.quality import Scores
+from kmeans_spark.core.selection.structure import SLIGHT_MARGIN, SURE_MARGIN, noise_silhouette
 
-FAIR_SILHOUETTE = 0.25  # Kaufman and Rousseeuw's mark; a single fit above it is not questioned
-CLEAR_MARGIN = 0.05  # by how much a silhouette must beat that of noise
-SURE_MARGIN = 0.15  # and by how much for Calinski-Harabasz to be trusted over it
-SPARSE_NOISE = 0.005  # unrelated sparse rows are all about equally far apart, and score 0
-NOISE_ROWS, NOISE_CLUSTERS = 1000, 20  # more of either hardly changes the score of noise
-FEWEST_PER_CLUSTER = 10  # in a thinner sample, a low silhouette says nothing of the data
-BOX_COLUMNS = 64  # beyond this, finding the principal axes takes too long
+RUNNERS_UP = 2
+LOOK_AHEAD = 3  # a peak is judged against at least this many larger k
+SHARP = 1.5  # a peak this clear needs no other evidence; a poor fit can fake a lesser one
+ELBOW_TOP = 12  # the elbow moves with the end of the curve, so the end is fixed
+PRICE = 1.2  # at the elbow, one more cluster saves less than this many times the mean saving
+
+Curve = dict[int, float]  # the cost by rising k, from 1
 
 
-def choose_k(problem: Problem, sample: Sample, candidates: Sequence[Scores]) -> tuple[int, str]:
-    """The position of the best candidate, and the score that chose it.
+@dataclass(frozen=True)
+class Choice:
+    method: Literal["peak", "elbow", "score"]
+    score: str = ""  # the field of `Scores` that decided, if one did
+    ranking: tuple[int, ...] = ()  # otherwise, the values of k from the best down
+    cost_of_one: float = 0.0  # and the cost of a single cluster
+
+    def runners_up(self, sweep: Sequence[Scores], k: int) -> list[int]:
+        ranking = self.ranking or [sweep[at].k for at in ranked(sweep, self.score)]
+        return [other for other in dict.fromkeys(ranking) if other != k][:RUNNERS_UP]
+
+
+def ranked(candidates: Sequence[Scores], score: str) -> list[int]:
+    """Their positions from the highest score down, in float32 so that rounding breaks no ties."""
+
+    def value(scores: Scores) -> float:
+        if score == "calinski_harabasz" and not scores.cost:
+            return np.inf
+        return -np.inf if (found := getattr(scores, score)) is None else found
+
+    return np.argsort(-np.array([*map(value, candidates)], np.float32), kind="stable").tolist()
+
+
+def by_score(problem: Problem, sample: Sample, candidates: Sequence[Scores]) -> tuple[int, Choice]:
+    """The position of the candidate with the best score.
 
     For k-means that is Calinski-Harabasz. But it keeps rising with k on one column or few rows, so
     where its favorite is not well clear of noise, the silhouette decides, as for other algorithms.
     """
     if problem.objective.minimizes_variance:
-        at = _highest([s.calinski_harabasz if s.cost else np.inf for s in candidates])
-        k, silhouette = candidates[at].k, candidates[at].silhouette
-        if silhouette is None or silhouette >= noise_silhouette(problem, sample, k) + SURE_MARGIN:
-            return at, "calinski_harabasz"
-    return _highest([scores.silhouette for scores in candidates]), "silhouette"
+        at = ranked(candidates, "calinski_harabasz")[0]
+        if _margin(problem, sample, candidates[at]) >= SURE_MARGIN:
+            return at, Choice("score", "calinski_harabasz")
+    return ranked(candidates, "silhouette")[0], Choice("score", "silhouette")
 
 
-def _highest(values: Sequence[float | None]) -> int:
-    """The first of the highest, in float32 so that rounding breaks no ties."""
-    return int(np.argmax(np.array([-np.inf if v is None else v for v in values], np.float32)))
+def by_peak_or_elbow(
+    problem: Problem, sample: Sample, candidates: Sequence[Scores], cost_of_one: float
+) -> tuple[int, Choice]:
+    """The position of a candidate that stands out, or else of the one at the elbow.
 
-
-def looks_like_noise(problem: Problem, sample: Sample, k: int, silhouette: float) -> bool:
-    if not sample.complete and len(sample.block) < FEWEST_PER_CLUSTER * k:
-        return False
-    if sample.block.sparse:
-        return silhouette < SPARSE_NOISE
-    return silhouette < noise_silhouette(problem, sample, k) + CLEAR_MARGIN
-
-
-def noise_silhouette(problem: Problem, sample: Sample, k: int) -> float:
-    """What rows with no structure would score.
-
-    A fixed mark will not do: in two columns any cloud cuts into pieces that score 0.35, and in a
-    hundred, distinct clusters may score 0.1.
+    Where groups overlap, the scores favor 2, or any k by chance. So their favorite counts as a peak
+    only if the cost curve, or a wide margin over noise, bears it out.
     """
-    if sample.block.sparse:
-        return 0.0
-    rng = np.random.default_rng(0)
-    count = int(min(sample.copies.sum(), NOISE_ROWS))
-    noise = _noise_like(sample.block, count, problem.objective.unit_rows, rng)
-    start = plus_plus(noise, problem.objective, min(k, NOISE_CLUSTERS), rng, batched=True)
-    fitted = lloyd(problem.on_driver(noise, len(start)), start, SETTLED)
-    silhouette = Silhouette(problem.objective, Sample(noise, noise.weights, complete=True))
-    return silhouette.of(fitted.centers) or 0.0
+    at = by_score(problem, sample, candidates)[0]
+    favorite, curve = candidates[at], cost_curve(candidates, cost_of_one)
+    if len(curve) == 1:  # the rows could not be split
+        return at, Choice("elbow", ranking=(1,), cost_of_one=cost_of_one)
+    clear, margin = clearness(curve, problem.rows), _margin(problem, sample, favorite)
+    peaks = sorted((k for k in clear if clear[k] >= SHARP), key=lambda k: -np.float32(clear[k]))
+    if (
+        favorite.k in peaks
+        or not favorite.cost
+        or (margin >= SLIGHT_MARGIN and clear.get(favorite.k, 0) >= 1)
+        or (margin >= SURE_MARGIN and (peaks or favorite.k not in clear))
+    ):
+        peaks.insert(0, favorite.k)
+    bends = elbows(curve)
+    ranking = (*peaks, *bends[:2], favorite.k, *bends[2:])
+    choice = Choice("peak" if peaks else "elbow", ranking=ranking, cost_of_one=cost_of_one)
+    return [scores.k for scores in candidates].index(ranking[0]), choice
 
 
-def _noise_like(block: Block, count: int, unit_rows: bool, rng: np.random.Generator) -> Block:
-    """Rows with no clusters: shuffled columns, or if few, a uniform box of equal covariance."""
-    fractions = block.weights / block.weights.sum()
+def cost_curve(candidates: Sequence[Scores], cost_of_one: float) -> Curve:
+    """Candidates share a k where bisecting stopped early; the first of them counts."""
+    curve = {1: cost_of_one} | {scores.k: scores.cost for scores in reversed(candidates)}
+    return dict(sorted(curve.items()))
 
-    def shuffled(values: Array) -> Array:
-        rows = rng.choice(len(block), count, p=fractions)
-        return rng.permuted(values[rows], axis=0)
 
-    numbers = shuffled(block.numbers).astype(np.float64)
-    if 0 < numbers.shape[1] <= BOX_COLUMNS:
-        mean = fractions @ block.numbers
-        gaps = block.numbers - mean
-        variances, axes = np.linalg.eigh((gaps.T * fractions) @ gaps)
-        box = rng.uniform(-1, 1, numbers.shape) * np.sqrt(3 * np.maximum(variances, 0))
-        numbers = mean + box @ axes.T
-    if unit_rows:
-        numbers /= np.maximum(np.linalg.norm(numbers, axis=1, keepdims=True), 1e-300)
-    return Block.of(numbers, shuffled(block.codes), np.ones(count))
+def clearness(curve: Curve, rows: int) -> dict[int, float]:
+    """By k; 1 or more where the cost falls into k far more steeply than it ever does after."""
+    ks, logs = list(curve)[1:], np.log(np.maximum(list(curve.values()), 1e-300))
+    falls = [before - after for before, after in pairwise(logs.tolist())]
+    # Even on one cloud of rows the falls shrink, most at a small k, and vary if rows are few.
+    return {
+        k: falls[at] / max(*falls[at + 1 :], 1e-9) / (1.2 + 4.5 / k + 10 * k / rows)
+        for at, k in enumerate(ks[:-LOOK_AHEAD])
+    }
+
+
+def elbows(curve: Curve) -> list[int]:
+    """The values of k from the best down, when each cluster has a price."""
+    ks = [k for k in curve if 1 < k <= ELBOW_TOP]
+    price = PRICE * (curve[1] - curve[ks[-1]]) / (ks[-1] - 1)
+    return sorted(ks, key=lambda k: np.float32((curve[k] + price * k) / (curve[1] or 1)))
+
+
+def _margin(problem: Problem, sample: Sample, scores: Scores) -> float:
+    """By how much the silhouette beats that of noise. Without one, nothing speaks against it."""
+    if scores.silhouette is None:
+        return np.inf
+    return scores.silhouette - noise_silhouette(problem, sample, scores.k)

@@ -9,6 +9,7 @@ from kmeans_spark.core.init.sampling import Sample
 from kmeans_spark.core.kernels.nearest import CenterIndex
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.statistics import Totals
+from kmeans_spark.core.stopping import Run
 
 SILHOUETTE_WORK = 1e8  # pairs of rows x columns: about a twentieth of a second
 FEWEST_ROWS, MOST_ROWS = 1000, 2000  # the standard error is then 0.01 or less
@@ -51,6 +52,14 @@ class Silhouette:
         between = (sums / totals).min(axis=1)
         scores = (between - within) / np.maximum(np.maximum(between, within), 1e-300)
         return float(np.average(np.where(alone, 0, scores), weights=weights))
+
+
+def scores_of(run: Run, silhouette: Silhouette) -> Scores:
+    objective = silhouette.objective
+    applies = objective.minimizes_variance
+    variance_ratio = calinski_harabasz(run.centers, run.totals) if applies else None
+    cost = objective.reported_cost(run.cost)
+    return Scores(len(run.centers), cost, silhouette.of(run.centers), variance_ratio)
 
 
 def calinski_harabasz(centers: Centers, totals: Totals) -> float | None:
