@@ -21,6 +21,7 @@ from kmeans_spark.features.table import array_as_table
 from kmeans_spark.io.persistence.pyspark_ml import ModelReader, ModelWriter
 from kmeans_spark.model import model as plain
 from kmeans_spark.model.evaluation import assess
+from kmeans_spark.model.outputs import predict_columns
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import Summary, fit_summary
 from kmeans_spark.model.training import train
@@ -107,7 +108,7 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
             table = array_as_table(row, encoder.names, encoder.numeric, "The features")
             reader = encoder.reader()
             columns = [table[name].combine_chunks() for name in reader.names]
-            return plain.predict_columns(self._model, reader, False, columns)[0][0].as_py()
+            return predict_columns(self._model, reader, ["cluster"], columns)[0][0].as_py()
 
     def computeCost(self, dataset: Any) -> float:
         """The cost of these rows at their nearest centers."""
@@ -152,13 +153,12 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
         with self._wording.errors():
             model = self._reading(dataset)
         names, dataset = self._added(dataset), by_rows(dataset)
-        cluster, *distance = predictions(
-            dataset, model, model.encoder.reader(), "distanceCol" in names, self._wording
-        )
-        values = {"predictionCol": cluster, "distanceCol": distance and distance[0]}
+        kinds = ["cluster", *(kind for kind in names if kind != "cluster")]
+        columns = predictions(dataset, model, model.encoder.reader(), kinds, self._wording)
+        values = dict(zip(kinds, columns, strict=True))
         if self.getOrDefault("handleInvalid") == "skip":
-            dataset = dataset.where(cluster.isNotNull())
-        return dataset.select("*", *(values[param].alias(name) for param, name in names.items()))
+            dataset = dataset.where(values["cluster"].isNotNull())
+        return dataset.select("*", *(values[kind].alias(name) for kind, name in names.items()))
 
     def _reading(self, dataset: Any) -> plain.Model:
         """The model, set to read the columns and follow the rule that the Params now name."""

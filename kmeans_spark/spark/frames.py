@@ -10,7 +10,7 @@ from typing import Any, cast
 import pyarrow as pa
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 
 from kmeans_spark.core.engine import Engine
 from kmeans_spark.core.errors import FLAGS, InputError, Wording
@@ -18,7 +18,8 @@ from kmeans_spark.features.cells import CellFormat
 from kmeans_spark.features.reader import Reader
 from kmeans_spark.features.roles import Field, Kind
 from kmeans_spark.features.table import NARROW, PROBED_ROWS, described_list
-from kmeans_spark.model.model import Model, predict_columns
+from kmeans_spark.model.model import Model
+from kmeans_spark.model.outputs import OUTPUTS, predict_columns
 from kmeans_spark.spark.engine import SparkEngine
 from kmeans_spark.spark.internals import our_python
 from kmeans_spark.spark.shipping import shipped
@@ -174,31 +175,33 @@ def by_rows(frame: Any) -> Any:
 
 
 def predictions(
-    frame: Any, model: Model, reader: Reader, with_distances: bool, wording: Wording = FLAGS
+    frame: Any, model: Model, reader: Reader, kinds: Sequence[str], wording: Wording = FLAGS
 ) -> list[Any]:
-    """Lazy columns: the cluster, and the distance if wanted. Only features go to Python."""
-    call = shipped(partial(predict_columns, model, reader, with_distances, wording=wording))
-    returned = "cluster int, distance double" if with_distances else "int"
-    names = ["cluster", "distance"] if with_distances else ["cluster"]
+    """A lazy column for each of these kinds of output. Only the features go to Python."""
+    names = ["cluster", *(kind for kind in kinds if kind not in ("cluster", "model_id"))]
+    call = shipped(partial(predict_columns, model, reader, names, wording=wording))
+    struct = T.StructType([T.StructField(name, from_arrow_type(OUTPUTS[name])) for name in names])
+    several = len(names) > 1  # a single column comes back faster without a struct around it
     features = feature_columns(frame, reader)
-    kinds = [to_arrow_type(field.dataType) for field in frame.select(*features).schema]
+    types = [to_arrow_type(field.dataType) for field in frame.select(*features).schema]
 
     def on_arrow(*columns):  # type: ignore[no-untyped-def]  # Spark reads a UDF's annotations
         arrays = call(columns)
-        return pa.StructArray.from_arrays(arrays, names) if with_distances else arrays[0]
+        return pa.StructArray.from_arrays(arrays, names) if several else arrays[0]
 
     def on_pandas(*columns):  # type: ignore[no-untyped-def]
         arrays = [
             pa.array(
                 values.to_dict("records") if values.ndim == 2 else values, kind, from_pandas=True
             )
-            for values, kind in zip(columns, kinds, strict=True)
+            for values, kind in zip(columns, types, strict=True)
         ]
         outputs = pa.table(call(arrays), names=names).to_pandas()
-        return outputs if with_distances else outputs["cluster"]
+        return outputs if several else outputs["cluster"]
 
     arrow_udf = getattr(F, "arrow_udf", None)  # came with Spark 4.1
     make, function = (arrow_udf, on_arrow) if arrow_udf else (F.pandas_udf, on_pandas)
     with our_python(frame.sparkSession):
-        result = cast(Any, make)(function, returned)(*features)
-    return [result[name] for name in names] if with_distances else [result]
+        result = cast(Any, make)(function, struct if several else struct[0].dataType)(*features)
+    columns = {name: result[name] if several else result for name in names}
+    return [F.lit(model.id) if kind == "model_id" else columns[kind] for kind in kinds]

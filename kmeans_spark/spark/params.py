@@ -32,6 +32,7 @@ SETTINGS = {
     "fit_rows": "fitRows",
 }
 _PARAM_OF = SETTINGS | {"features": "featuresCols", "missing": "handleInvalid", "init": "initMode"}
+_OUTPUT_PARAMS = {"cluster": "predictionCol", "distance": "distanceCol"}
 _CHOICES: dict[str, dict[str, str]] = {
     "initMode": {"k-means||": "auto", "auto": "auto", "k-means++": "k-means++", "random": "random"},
     "handleInvalid": {"error": "error", "skip": "skip", "keep": "skip", "impute": "impute"},
@@ -107,14 +108,14 @@ class ClusteringParams(Params):
         return list(self._value("featuresCols") or [self._value("featuresCol")])
 
     def _added(self, dataset: Any) -> dict[str, str]:
-        """The names of the columns to add, by Param."""
+        """The names of the columns to add, by their kind of output."""
         taken, added = {name.lower() for name in dataset.columns}, {}
-        for param in ("predictionCol", "distanceCol"):
+        for kind, param in _OUTPUT_PARAMS.items():
             if name := self._value(param):
                 if name.lower() in taken:
                     raise InputError(f'Column "{name}" already exists. Rename ours with {param}.')
                 taken.add(name.lower())
-                added[param] = name
+                added[kind] = name
         return added
 
     def _choice(self, name: str) -> str:

@@ -123,7 +123,9 @@ def write_on_spark(table: FrameTable, model: Model, wanted: Assignments, folder_
     """A folder of parts."""
     from kmeans_spark.spark.frames import by_rows, column, predictions, session_settings
 
-    ours = predictions(table.frame, model, model.encoder.reader(table.cells), with_distances=True)
+    ours = predictions(
+        table.frame, model, model.encoder.reader(table.cells), ["cluster", "distance"]
+    )
     named = [value.alias(name) for value, name in zip(ours, wanted.added, strict=True)]
     rows = by_rows(table.frame).select(*map(column, wanted.kept), *named)
     writer = rows.write.format(wanted.format)
