@@ -11,6 +11,7 @@ from kmeans_spark.core.block import Array
 from kmeans_spark.core.errors import FLAGS, InputError, Wording
 from kmeans_spark.features.reader import Reader
 from kmeans_spark.model.model import Assigned, Model
+from kmeans_spark.model.neighbors import nearest_centers
 
 OUTPUTS = {
     "cluster": pa.int32(),
@@ -21,7 +22,6 @@ OUTPUTS = {
     "model_id": pa.string(),
 }
 OUTLIER_RADII = 3  # as with three standard deviations in one column
-MATRIX_CELLS = 1 << 20  # costs of rows at centers that are held at a time
 
 
 def output_columns(model: Model, assigned: Assigned, kinds: Sequence[str]) -> list[pa.Array]:
@@ -57,16 +57,19 @@ def predict_columns(
         return output_columns(model, model.assign(raw), kinds)
 
 
+def nearest(model: Model, assigned: Assigned, count: int) -> tuple[Array, Array]:
+    """The numbers of each usable row's nearest clusters, and its distances to them."""
+    objective = model.objective
+    labels, costs = nearest_centers(objective.distance, assigned.block, model.centers, count)
+    return labels, objective.reported_distance(costs)
+
+
 def _margins(model: Model, assigned: Assigned) -> Array:
     """How much further each row's second-nearest center is than its own. Infinite if k is 1."""
-    block, objective, margins = assigned.block, model.objective, [np.empty(0)]
     if model.k == 1:
-        return np.full(len(block), np.inf)
-    for part in block.split(1 + len(block) * model.k // MATRIX_CELLS):
-        costs = np.partition(objective.distance.matrix(part, model.centers), 1, axis=1)
-        own, second = objective.reported_distance(costs[:, :2]).T
-        margins.append(second - own)
-    return np.concatenate(margins)
+        return np.full(len(assigned.block), np.inf)
+    own, second = nearest(model, assigned, 2)[1].T
+    return second - own
 
 
 def _outliers(model: Model, costs: Array, labels: Array) -> Array:
