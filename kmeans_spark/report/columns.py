@@ -1,7 +1,5 @@
 """The profile of one column: what it holds in each cluster, against what it holds in all rows."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,18 +9,14 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block
 from kmeans_spark.core.top_rows import ranked
-from kmeans_spark.features.encoder import Encoder
 from kmeans_spark.features.moments import Moments
 from kmeans_spark.model.model import Model
-from kmeans_spark.report.category_counts import CategoryCounts
-from kmeans_spark.report.statistics import ClusterStatistics
-from kmeans_spark.report.words import number, percent, short
+from kmeans_spark.report.category_counts import FEW_VALUES, CategoryCounts
+from kmeans_spark.report.statistics import ClusterStatistics, mismatch_costs
+from kmeans_spark.report.words import NOTABLE, level, number, percent, short
 
-VERY = 2.0  # standard deviations from the mean at which "high" becomes "very high"
 MOST_LINES = 5  # categories of one column in the heat map
 COMMON = 0.1  # a category with this share of all rows is shown even where it never stands out
-_WORD = re.compile(r"[^\W\d_]{3}|[\u3040-\u9fff]{2}")
-_VAGUE = re.compile(r"(?i)yes|true|false|(very )?(high|low)|medium|none|other|unknown|good|bad")
 
 
 class Comparison(NamedTuple):
@@ -34,43 +28,79 @@ class Comparison(NamedTuple):
     effect: float
 
 
+class Averages(NamedTuple):
+    """A numeric column's average in each cluster, and in all rows."""
+
+    clusters: Array
+    overall: float
+    deviation: float  # of all rows
+    effects: Array  # (clusters - overall) / deviation, on the scale on which they were averaged
+
+    def comparison(self, name: str, cluster: int) -> Comparison:
+        texts = (number(value, self.deviation) for value in (self.clusters[cluster], self.overall))
+        return Comparison(name, next(texts), next(texts), self.effects[cluster])
+
+
 @dataclass(frozen=True, eq=False)
 class NumericProfile:
-    """A plain column of numbers, or one position of a list. Arrays have a value per cluster."""
+    """A plain column of amounts, or one position of a list.
+
+    A few huge values can put a cluster's mean on the other side of the overall mean from most of
+    its rows. So descriptions go by `typical`: the mean as the model sees it, compressed and
+    clipped, and taken back to the table's units.
+    """
 
     name: str
-    centers: Array
-    effects: Array  # (the cluster's mean - the mean of all rows) / the standard deviation
-    mean: float
-    deviation: float
+    means: Averages  # of the values as the table has them
+    typical: Averages
     between: float  # the variance of the clusters' means, as the model sees it
     total: float  # the variance of the rows, likewise
     position: int | None = None  # among the model's numbers; None for a described column
+    compressed: bool = False
+
+    @property
+    def effects(self) -> Array:
+        return self.typical.effects
+
+    @cached_property
+    def _mean_misleads(self) -> Array:
+        return (self.means.effects * self.effects < 0) & (abs(self.effects) >= NOTABLE)
 
     def phrase(self, cluster: int, exact: bool) -> str:
-        level = "high" if self.effects[cluster] > 0 else "low"
-        text = f"{'very ' * bool(abs(self.effects[cluster]) >= VERY)}{level} {short(self.name)}"
+        text = f"{level(self.effects, cluster)} {short(self.name)}"
+        text = "typically " * bool(self._mean_misleads[cluster]) + text
         return f"{text} ({self.comparison(cluster).value})" if exact else text
 
     def comparison(self, cluster: int) -> Comparison:
-        value, spread = self.centers[cluster], self.deviation
-        texts = number(value, spread), number(self.mean, spread)
-        return Comparison(short(self.name), *texts, (value - self.mean) / (spread or np.inf))
+        if self._mean_misleads[cluster]:
+            return self.typical.comparison(f"{short(self.name)}, typical", cluster)
+        mean, effect = self.means.comparison(short(self.name), cluster), self.effects[cluster]
+        return mean._replace(effect=effect) if effect * mean.effect > 0 else mean
 
     def lines(self, clusters: Sequence[int]) -> list[list[Comparison]]:
-        return [[self.comparison(cluster) for cluster in clusters]]
+        named = {"": self.means} | ({", typical": self.typical} if self.has_typical else {})
+        return [
+            [averages.comparison(short(self.name) + suffix, cluster) for cluster in clusters]
+            for suffix, averages in named.items()
+        ]
+
+    @property
+    def has_typical(self) -> bool:
+        """Whether the typical values are worth showing beside the means."""
+        return self.compressed or bool(self._mean_misleads.any())
 
     def cell(self, block: Block, row: int) -> str:
-        return number(float(block.numbers[row, self.position]), self.deviation, digits=4)
+        return number(float(block.numbers[row, self.position]), self.typical.deviation, digits=4)
 
     def profile(self) -> dict[str, Any]:
-        return {self.name: self.centers}
+        typical = {f"{self.name} typical": self.typical.clusters} if self.compressed else {}
+        return {self.name: self.means.clusters} | typical
 
 
 @dataclass(frozen=True, eq=False)
 class CategoricalProfile:
-    """A categorical column. Clusters often share a mode, so each is known by its most
-    distinctive category: the one whose share most exceeds its share of all rows."""
+    """A column of categories, flags or codes. Clusters often share a mode, so each is known by its
+    most distinctive value: the one whose share most exceeds its share of all rows."""
 
     name: str
     values: list[str]
@@ -80,9 +110,9 @@ class CategoricalProfile:
     distinctive: Array  # per cluster, a position in `values`; -1 for a cluster without rows
     between: float
     total: float
-    uses: Counter[str]  # how many of the table's columns have each value
-    position: int | None = None  # among the model's categories; None for a described column
+    position: int | None = None  # among the model's categories or numbers; None if only described
     coded: dict[int, str] = field(default_factory=dict)  # the value of each of the model's codes
+    numbers: NumericProfile | None = None  # for flags and codes that the table has as numbers
 
     def _share(self, value: Any, cluster: Any) -> Any:
         pair = value * len(self.distinctive) + cluster
@@ -98,12 +128,10 @@ class CategoricalProfile:
         return np.maximum(_cohens_h(self._distinctive_shares, self.overall[self.distinctive]), 0)
 
     def phrase(self, cluster: int, exact: bool) -> str:
-        value, share = self.values[self.distinctive[cluster]], self._distinctive_shares[cluster]
-        text = f"{'all' if share > 1 - 1e-12 else 'mostly' if share > 0.5 else 'often'} "
-        text += short(value)
-        if self.uses[value] > 1 or _VAGUE.fullmatch(value) or not _WORD.search(value):
-            text = f"{short(self.name)} {text}"
-        return f"{text} ({percent(share)})" if exact else text
+        if self.distinctive[cluster] < 0:
+            return f"{short(self.name)}: (empty)"
+        name, share, *_ = self.comparison(cluster)
+        return name if share == "100%" else f"{name} ({share})"
 
     def comparison(self, cluster: int, value: int | None = None) -> Comparison:
         value = self.distinctive[cluster] if value is None else value
@@ -115,42 +143,36 @@ class CategoricalProfile:
         """Heat map lines for distinctive and common values. A two-valued column needs only one."""
         values = [*self.distinctive[clusters], *np.flatnonzero(self.overall >= COMMON)]
         values = list(dict.fromkeys(value for value in values if value >= 0))
-        values = sorted(values[: 1 if len(self.values) == 2 else MOST_LINES])
+        values = [1] if len(self.values) == 2 else sorted(values[:MOST_LINES])
         return [[self.comparison(cluster, value) for cluster in clusters] for value in values]
 
     def cell(self, block: Block, row: int) -> str:
+        if self.numbers:
+            return self.numbers.cell(block, row)
         return short(self.coded.get(int(block.codes[row, self.position]), "(unseen)"))
 
     def profile(self) -> dict[str, Any]:
-        return {
-            self.name: [self.values[at] if at >= 0 else None for at in self.distinctive],
-            f"{self.name} share": self._distinctive_shares,
-        }
+        values = [self.values[at] if at >= 0 else None for at in self.distinctive]
+        own = self.numbers.profile() if self.numbers else {}
+        own[f"{self.name} value" if self.numbers else self.name] = values
+        return own | {f"{self.name} share": self._distinctive_shares}
 
 
 ColumnProfile = NumericProfile | CategoricalProfile
 
 
-def number_names(encoder: Encoder, positions: Sequence[int] | Array) -> list[str]:
-    starts = np.cumsum([0] + [column.width for column in encoder.numeric])
-    owners = np.searchsorted(starts, positions, "right") - 1
-    return [
-        encoder.numeric[at].name + f"[{position - starts[at]}]" * bool(encoder.numeric[at].length)
-        for position, at in zip(positions, owners, strict=True)
-    ]
-
-
 def column_profiles(model: Model, statistics: ClusterStatistics) -> list[ColumnProfile]:
     """The features and the described columns, except those with too many categories."""
-    counts = statistics.categories
-    texts = {name: c.values.to_pylist() for name, c in counts.items() if c.values is not None}
-    uses = Counter(value for values in texts.values() for value in values)
-    categories = [_categorical(n, texts[n], counts[n], uses, statistics.weights) for n in texts]
+    categories = [
+        _categorical(name, counts.values.to_pylist(), counts)
+        for name, counts in statistics.categories.items()
+        if counts.values is not None
+    ]
     for at in range(len(model.encoder.categorical)):  # the features come first
         categories[at] = _as_feature(categories[at], at, model, statistics.weights)
     names = [column.name for column in statistics.scope.described_numbers]
     numbers = *_numeric_features(model, statistics), *_numeric(names, statistics.described)
-    return [*numbers, *categories]
+    return [*(_by_value(c, statistics.codes.columns.get(c.name)) for c in numbers), *categories]
 
 
 def _cohens_h(share: Any, overall: Any) -> Any:
@@ -167,29 +189,62 @@ def _numeric(names: Sequence[str], moments: Moments) -> list[NumericProfile]:
     varies = np.sqrt(total) > 1e-14 * np.abs(mean)  # less is the rounding of a constant
     between, total = np.where(varies, between, 0), np.where(varies, total, 0)
     effects = np.nan_to_num((means - mean) / np.where(varies, total**0.5, np.inf))
-    fields = zip(names, means.T, effects.T, mean, total**0.5, between, total, strict=True)
-    return [NumericProfile(*own) for own in fields]
-
-
-def _numeric_features(model: Model, statistics: ClusterStatistics) -> list[NumericProfile]:
-    """With the model's own centers, and in the table's units."""
-    encoder, positions = model.encoder, statistics.scope.positions
-    columns = _numeric(number_names(encoder, positions), statistics.encoded)
-    encoded = np.zeros((2, encoder.width))  # the mean of all rows, and one deviation above it
-    encoded[:, positions] = [[c.mean for c in columns], [c.mean + c.deviation for c in columns]]
-    (mean, above), centers = encoder.center_numbers(encoded), encoder.center_numbers(model.centers)
-    deviation = above - mean
+    averages = map(Averages, means.T, mean, total**0.5, effects.T)
     return [
-        replace(c, position=at, centers=centers[:, at], mean=mean[at], deviation=deviation[at])
-        for c, at in zip(columns, positions.tolist(), strict=True)
+        NumericProfile(names[at], own, own, between[at], total[at])
+        for at, own in enumerate(averages)
     ]
 
 
-def _categorical(
-    name: str, texts: list[str], counts: CategoryCounts, uses: Counter[str], weights: Array
-) -> CategoricalProfile:
+def _numeric_features(model: Model, statistics: ClusterStatistics) -> list[NumericProfile]:
+    encoder, names, positions = model.encoder, statistics.scope.names, statistics.scope.positions
+    columns, raw = _numeric(names, statistics.encoded), _numeric(names, statistics.raw)
+    typical = statistics.encoded.means
+    overall = np.array([[c.means.overall + n * c.means.deviation for c in columns] for n in (0, 1)])
+    if encoder.scaled:
+        encoded = np.zeros((model.k + 2, encoder.width))
+        encoded[:, positions] = np.vstack([overall, typical])
+        overall, typical = np.split(encoder.unscaled(encoded)[:, positions], [2])
+    # Medians, and directions for the cosine distance, are known only from the centers.
+    from_centers = model.objective.typical_name != "mean" or at_unit_length(model)
+    centers = encoder.center_numbers(model.centers) if from_centers else None
+    for at, position in enumerate(positions.tolist()):
+        (mean, above), means = overall[:, at], raw[at].means
+        if centers is not None:
+            effects = (centers[:, position] - means.overall) / (means.deviation or np.inf)
+            means = means._replace(clusters=centers[:, position], effects=effects)
+        columns[at] = replace(
+            columns[at],
+            means=means,
+            typical=Averages(typical[:, at], mean, above - mean, columns[at].effects),
+            position=position,
+            compressed=bool(encoder.tails and encoder.tails.knee[position]),
+        )
+    return columns
+
+
+def at_unit_length(model: Model) -> bool:
+    """Whether the profile is of rows at unit length, and not in the table's own units."""
+    return model.encoder.unit_rows and not model.encoder.scaled
+
+
+def _by_value(column: NumericProfile, counts: CategoryCounts | None) -> ColumnProfile:
+    """A flag or code is told by its values, since "high Channel" would mean nothing."""
+    if counts is None or (values := (counts := counts.in_order()).values) is None:
+        return column
+    numbers = values.to_pylist()
+    if not numbers or (len(numbers) > FEW_VALUES and any(value % 1 for value in numbers)):
+        return column
+    texts = [f"{value:.7g}" if value % 1 else f"{value:.15g}" for value in numbers]
+    own = _categorical(column.name, texts, counts)
+    own = replace(own, between=column.between, total=column.total)
+    return replace(own, position=column.position, numbers=column)
+
+
+def _categorical(name: str, texts: list[str], counts: CategoryCounts) -> CategoricalProfile:
     """The variances are those of one-hot rows, halved so that a mismatch costs 1."""
     values, clusters = np.divmod(counts.pairs, counts.k)
+    weights = np.bincount(clusters, counts.weights)
     shares, parts = counts.weights / weights[clusters], counts.weights / weights.sum()
     overall = np.bincount(values, parts, len(texts))
     order, ranks = ranked(clusters, np.round(overall[values] - shares, 9))
@@ -198,13 +253,13 @@ def _categorical(
     alike = float(overall @ overall)  # the chance that two rows match
     between, total = max(float(parts @ shares) - alike, 0) / 2, (1 - alike) / 2
     per_value = texts, counts.pairs, shares, overall
-    return CategoricalProfile(name, *per_value, distinctive, between, total, uses)
+    return CategoricalProfile(name, *per_value, distinctive, between, total)
 
 
 def _as_feature(
     column: CategoricalProfile, at: int, model: Model, weights: Array
 ) -> CategoricalProfile:
-    """With the model's codes, and its variances weighted by gamma, on its levels if it has any."""
+    """With the model's codes, and its variances as weighted in the cost, on its levels if any."""
     category, between, total = model.encoder.categorical[at], column.between, column.total
     if category.scores:
         by_value = dict(zip(category.values, category.scores, strict=True))
@@ -214,5 +269,5 @@ def _as_feature(
         means = np.bincount(clusters, column.shares * scores[values], model.k)
         between, total = weights @ means**2 / weights.sum(), column.overall @ scores**2
     coded = dict(enumerate(category.values, int(model.encoder.offsets[at])))
-    gamma = model.gamma
-    return replace(column, position=at, coded=coded, between=gamma * between, total=gamma * total)
+    cost = mismatch_costs(model)[at]
+    return replace(column, position=at, coded=coded, between=cost * between, total=cost * total)

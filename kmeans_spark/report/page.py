@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -14,10 +14,10 @@ from rich.cells import cell_len
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.report import words
-from kmeans_spark.report.columns import ColumnProfile, Comparison, number_names
+from kmeans_spark.report.columns import ColumnProfile, Comparison, NumericProfile, at_unit_length
 from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.profile import Profile
-from kmeans_spark.report.statistics import largest_clusters
+from kmeans_spark.report.statistics import largest_clusters, number_names
 
 # These bounds keep the page readable, and under 3 MB with a hundred clusters and the longest names.
 CARD_LINES = 6
@@ -29,9 +29,15 @@ MOST_BARS = 15
 FULL_BAR = 2.5  # standard deviations at which a bar or a color is at its strongest
 HEAT_LINES, HEAT_CLUSTERS = 30, 10  # lines of features, and clusters side by side
 MOST_LABELS = 12
+MOST_PREPARED = 40  # columns in the table of how they were prepared
 MODEL_ROWS, MODEL_COLUMNS = 20, 8
-# Kaufman and Rousseeuw's reading of the silhouette.
-SEPARATIONS = ((0.7, "very clear"), (0.5, "clear"), (0.25, "moderate"), (-1.0, "weak"))
+STRUCTURES = {  # what each verdict of the fit means
+    "no clear structure": "The rows show no clear structure, so other cuts would do about as well",
+    "uneven": "The clusters are uneven: a few rows against the rest, which flatters any score",
+    "overlapping": "The clusters are overlapping: real patterns, with no gaps between them",
+    "clear": "Their separation is clear",
+    "very clear": "Their separation is very clear",
+}
 
 
 class Examples(NamedTuple):
@@ -74,7 +80,9 @@ def _template(name: str) -> jinja2.Template:
         "method": _method,
         "strength": lambda effect: min(abs(np.nan_to_num(effect)) / FULL_BAR, 1),
         "base64": lambda data: base64.b64encode(data).decode(),
-        "around_options": re.compile(r"(?<=\s)(--[a-z-]+(?: (?:impute|standard|kmedians))?)").split,
+        "around_options": re.compile(
+            r"(?<=\s)(--[a-z-]+(?: (?:auto|impute|standard|\d+\.\.\d+))?)"
+        ).split,
     }
     return templates.get_template(name)
 
@@ -85,14 +93,18 @@ def page(
     """`origin` holds the input's name as `source`, and the `command` that repeats the fit."""
     from kmeans_spark.report import charts, picture  # `model_html` does without matplotlib
 
-    model, silhouette = profile.model, summary.get("scores", {}).get("silhouette")
+    model = profile.model
     leaves, tree = charts.tree(summary["tree"]) if "tree" in summary else ([], None)
     return _template("page.html").render(
         profile=profile,
         model=model,
         summary=summary,
-        separation=silhouette is not None
-        and next(word for least, word in SEPARATIONS if silhouette >= least),
+        structure=STRUCTURES.get(summary.get("structure", "")),
+        stability={at["id"]: at.get("stability") for at in summary.get("clusters", [])},
+        preparation=_preparation(model),
+        most_prepared=MOST_PREPARED,
+        at_unit_length=at_unit_length(model),
+        has_typical=any(isinstance(c, NumericProfile) and c.has_typical for c in profile.features),
         warnings=warnings,
         png=png,
         colors=picture.cluster_colors(profile),
@@ -188,6 +200,23 @@ def _cross_table(summary: Summary, shown: Sequence[int]) -> tuple[list[str], dic
     return labels + [words.counted(others, "other")] * bool(others), rows
 
 
+def _preparation(model: Model) -> dict[str, dict[str, Any]]:
+    """The plain numbers that were compressed, clipped or filled in, with their share of gaps."""
+    encoder = model.encoder
+    gaps = dict(zip(encoder.names, encoder.gap_shares, strict=False))
+    return {
+        name: done | {"gaps": gaps.get(name)}
+        for name, done in encoder.preparation().items()
+        if done["compressed"] or done["clipped_to"] or gaps.get(name)
+    }
+
+
+def _setting_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return words.short(", ".join(f"{key}={own}" for key, own in value.items()))
+    return words.quoted(value) if isinstance(value, list | tuple) else words.short(str(value))
+
+
 def _settings(model: Model) -> dict[str, str]:
     """The settings that the fit was given, with the values that it chose in place of `auto`."""
     settings = model.training.settings | {
@@ -199,7 +228,5 @@ def _settings(model: Model) -> dict[str, str]:
         "gamma": model.gamma if model.encoder.numeric and model.encoder.categorical else None,
     }
     return {
-        name: words.quoted(value) if isinstance(value, list | tuple) else words.short(str(value))
-        for name, value in settings.items()
-        if value or name == "seed"
+        name: _setting_text(value) for name, value in settings.items() if value or name == "seed"
     }

@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FixedFormatter, FixedLocator, FuncFormatter, MaxNLocator
 
 from kmeans_spark.core.block import Array
 from kmeans_spark.report.profile import Profile
@@ -62,7 +62,7 @@ def cluster_colors(profile: Profile) -> list[str]:
 
 def draw(profile: Profile) -> Picture:
     k, projection, colors = profile.model.k, profile.projection, cluster_colors(profile)
-    key = [short(text, KEY_WIDTH) for text in profile.descriptions] if k <= len(COLORS) else []
+    key = [short(profile.title(at), KEY_WIDTH) for at in range(k)] if k <= len(COLORS) else []
     below = BELOW + KEY_LINE * len(key) + 0.15 * bool(key)
     height = ABOVE + PANEL_HEIGHT + below
     figure = Picture((WIDTH, height), DPI, facecolor="white")
@@ -84,6 +84,10 @@ def draw(profile: Profile) -> Picture:
     for axes, title in zip(panels, titles, strict=True):
         axes.text(0, 1.05, title, transform=axes.transAxes, size=13, weight="bold", **text)
         style_axes(axes, ticks=6)
+        for at, ticks in projection.ticks.items():
+            axis = (axes.xaxis, axes.yaxis)[at]
+            axis.set_major_locator(FixedLocator(list(ticks)))
+            axis.set_major_formatter(FixedFormatter(list(ticks.values())))
         axes.set_xlabel(names[0], size=10, **text)
         axes.set_ylabel(names[1], size=10, **text)
     for cluster, description in enumerate(key):

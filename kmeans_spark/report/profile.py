@@ -1,10 +1,8 @@
 """What sets each cluster apart, and what sets the clusters apart from each other."""
 
-from __future__ import annotations
-
-from collections import Counter
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +11,8 @@ from kmeans_spark.model.model import Model
 from kmeans_spark.report.columns import ColumnProfile, column_profiles
 from kmeans_spark.report.examples import Rows
 from kmeans_spark.report.projection import Projection, project
-from kmeans_spark.report.statistics import ClusterStatistics
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-NOTABLE = 0.45  # standard deviations from the mean; about Cohen's "medium" effect
-MOST_PHRASES = 3  # in a description
+from kmeans_spark.report.statistics import ClusterStatistics, mismatch_costs
+from kmeans_spark.report.words import describe
 
 
 class Profile:
@@ -29,9 +22,8 @@ class Profile:
         self.features = [column for column in columns if column.position is not None]
         self.described = [column for column in columns if column.position is None]
         self.shown: list[int] = statistics.scope.shown.tolist()
+        self.names = model.names or ("",) * model.k
         self.sample = statistics.sample()
-        # Shape (k, features). Rounded, so that the order of summing breaks no ties.
-        self._effect_sizes = np.column_stack([abs(c.effects) for c in self.features]).round(6)
         self.shares = statistics.sizes / statistics.sizes.sum()
 
     @cached_property
@@ -40,30 +32,20 @@ class Profile:
 
     def distinguishing(self, cluster: int, count: int) -> list[ColumnProfile]:
         """The features that most set the cluster apart, the strongest first."""
-        order = np.argsort(-self._effect_sizes[cluster], kind="stable")
-        return [self.features[at] for at in order[:count]]
+        return sorted(self.features, key=lambda c: -round(abs(float(c.effects[cluster])), 6))[
+            :count
+        ]
 
     @cached_property
     def descriptions(self) -> list[str]:
-        """One per cluster. Those that would read alike also give their values."""
-        plain = [self._description(cluster, exact=False) for cluster in range(self.model.k)]
-        phrases = [frozenset(text.split(", ")) for text in plain]
-        uses = Counter(phrases)
-        return [
-            text if uses[phrases[cluster]] == 1 else self._description(cluster, exact=True)
-            for cluster, text in enumerate(plain)
-        ]
+        sizes, weights = self.statistics.sizes, self.statistics.weights
+        texts = describe(self.features, weights)
+        for cluster in np.flatnonzero((sizes > 0) & (weights == 0)):
+            texts[cluster] = "no rows of any weight"
+        return texts
 
-    def _description(self, cluster: int, exact: bool) -> str:
-        if not self.statistics.weights[cluster]:
-            return "no rows of any weight" if self.statistics.sizes[cluster] else "no rows"
-        leading = self.distinguishing(cluster, MOST_PHRASES)
-        if notable := [column for column in leading if abs(column.effects[cluster]) >= NOTABLE]:
-            return ", ".join(column.phrase(cluster, exact) for column in notable)
-        if not exact:
-            return "close to the average"
-        comparison = leading[0].comparison(cluster)
-        return f"close to the average ({comparison.name} {comparison.value})"
+    def title(self, cluster: int) -> str:
+        return " · ".join(filter(None, [self.names[cluster], self.descriptions[cluster]]))
 
     @cached_property
     def contributions(self) -> list[tuple[ColumnProfile, float]]:
@@ -73,24 +55,20 @@ class Profile:
         return sorted(shares, key=lambda pair: -round(pair[1], 9))
 
     def column_costs(self, rows: Rows) -> Array:
-        """What each feature adds to each row's cost. Shape (rows, features)."""
-        model, distance = self.model, self.model.objective.distance
-        own, centers = rows.encoded(model.encoder), distance.as_block(model.centers[rows.labels])
+        """What each feature adds to each row's unclipped cost. Shape (rows, features)."""
+        model, encoder, distance = self.model, self.model.encoder, self.model.objective.distance
+        own = rows.encoded(replace(encoder, tails=encoder.tails and encoder.tails.unclipped()))
+        centers = distance.as_block(model.centers[rows.labels])
         differences = (dense(own.numbers) - centers.numbers)[:, self.statistics.scope.positions]
-        mismatches = model.gamma * (own.codes != centers.codes)
+        mismatches = mismatch_costs(model) * (own.codes != centers.codes)
         return np.hstack([distance.of_differences(differences), mismatches])
 
-    def frame(self) -> pd.DataFrame:
-        import pandas as pd
-
-        own: dict[str, Any] = {
-            "size": self.statistics.sizes,
-            "share": self.shares,
-            "description": self.descriptions,
-        }
+    def table(self, first: dict[str, Any]) -> dict[str, Any]:
+        """The columns in `first`, then what each cluster holds in each of the table's columns."""
+        columns = dict(first)
         for column in (*self.features, *self.described):
             for name, values in column.profile().items():
-                while name in own:  # the table may have a "size" of its own
+                while name in columns:  # the table may have a "size" of its own
                     name += "_"
-                own[name] = values
-        return pd.DataFrame(own).rename_axis("cluster")
+                columns[name] = values
+        return columns

@@ -1,21 +1,21 @@
 """Where the sampled rows and the centers lie in the picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, dense, stack
 from kmeans_spark.model.model import Model
-from kmeans_spark.report.columns import number_names
 from kmeans_spark.report.examples import Rows
-from kmeans_spark.report.statistics import greatest
-from kmeans_spark.report.words import percent, short
+from kmeans_spark.report.statistics import greatest, mismatch_costs, number_names
+from kmeans_spark.report.words import number, percent, short
 
 MOST_COLUMNS = 1024  # of numbers, and again of categories: those that vary most are projected
 MOST_MARKED = 500  # centers; with more, only those of the largest clusters are marked
 DIRECTIONS, ROUNDS = 10, 8  # of subspace iteration: spare directions make the first two converge
 JITTER = 0.025  # of an axis's spread: rows of categories would otherwise hide each other
 LONGEST_TITLE = 52  # what fits along an axis
+TICKS = 7  # along a compressed axis
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Projection:
     marked: Array  # the clusters whose centers are drawn
     centers: Array  # (marked, 1 or 2)
     titles: list[str]  # of the axes
-    caption: str = ""
+    caption: str
+    ticks: dict[int, dict[float, str]] = field(default_factory=dict)  # of each compressed axis
 
 
 def project(model: Model, sample: Rows, shown: Array) -> Projection:
@@ -34,11 +35,7 @@ def project(model: Model, sample: Rows, shown: Array) -> Projection:
     marked = np.arange(model.k) if model.k <= MOST_MARKED else shown
     rows, centers = sample.encoded(encoder), model.centers[marked]
     if encoder.width <= 2 and not encoder.categorical:
-        titles = [short(n, LONGEST_TITLE) for n in number_names(encoder, range(encoder.width))]
-        points = encoder.center_numbers(dense(rows.numbers).astype(float))
-        caption = "Rows are drawn at unit length." * encoder.unit_rows
-        centers = encoder.center_numbers(centers)
-        return Projection(points, sample.labels, weights, marked, centers, titles, caption)
+        return _on_features(model, sample, dense(rows.numbers).astype(float), marked)
     shares, at_centers = weights / weights.sum(), model.objective.distance.as_block(centers)
     parts = [_numbers(rows, at_centers, shares), *_categories(model, rows, at_centers, shares)]
     matrix = np.hstack([columns for columns, _ in parts])
@@ -62,6 +59,29 @@ def project(model: Model, sample: Rows, shown: Array) -> Projection:
     return Projection(points, sample.labels, weights, marked, centers, titles, caption)
 
 
+def _on_features(model: Model, sample: Rows, rows: Array, marked: Array) -> Projection:
+    """One or two numbers are the axes. A compressed one keeps its scale, with the table's units."""
+    encoder, tails = model.encoder, model.encoder.tails
+    titles = [short(name, LONGEST_TITLE) for name in number_names(encoder, range(encoder.width))]
+    points, centers = (np.array(encoder.center_numbers(n)) for n in (rows, model.centers[marked]))
+    caption, ticks = "Rows are drawn at unit length." * encoder.unit_rows, {}
+    if tails:
+        if ((sample.block.numbers < tails.low) | (sample.block.numbers > tails.high)).any():
+            caption += " Wild values are drawn where they were clipped."
+        even = encoder.unscaled(np.linspace(rows.min(axis=0), rows.max(axis=0), TICKS))
+        steps = 10 ** np.floor(np.log10(np.maximum(np.gradient(even, axis=0), 1e-300)))
+        values = np.round(even / steps) * steps
+        places = tails.unclipped().scaled(values, encoder.shift, encoder.scale)
+        for at in np.flatnonzero(tails.knee).tolist():
+            points[:, at], centers[:, at] = rows[:, at], model.centers[marked, at]
+            ticks[at] = dict(
+                zip(places[:, at], map(number, values[:, at], steps[:, at]), strict=True)
+            )
+            titles[at] += " (compressed scale)"
+    labels, weights = sample.labels, sample.block.weights
+    return Projection(points, labels, weights, marked, centers, titles, caption, ticks)
+
+
 def _numbers(rows: Block, centers: Block, shares: Array) -> tuple[Array, float]:
     """The rows above the centers, in the columns that vary most, and all columns' variance."""
     numbers = rows.numbers
@@ -77,7 +97,7 @@ def _categories(
     model: Model, rows: Block, centers: Block, shares: Array
 ) -> list[tuple[Array, float]]:
     """As `_numbers`, per categorical column: coordinates whose squared distance is its cost."""
-    parts, gamma, categorical = [], model.gamma, model.encoder.categorical
+    parts, costs, categorical = [], mismatch_costs(model), model.encoder.categorical
     for at, category in enumerate(categorical):
         codes = np.concatenate([rows.codes[:, at], centers.codes[:, at]])
         if category.scores:
@@ -89,7 +109,7 @@ def _categories(
             common = np.bincount(same, shares)
             kept = np.argsort(-common, kind="stable")[: max(MOST_COLUMNS // len(categorical), 2)]
             columns, variance = (codes[:, None] == values[kept]) / 2**0.5, (1 - common @ common) / 2
-        parts.append((columns * gamma**0.5, float(gamma * variance)))
+        parts.append((columns * costs[at] ** 0.5, float(costs[at] * variance)))
     return parts
 
 

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import html
 import os
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
 
 from kmeans_spark.core.errors import FLAGS, InputError, Wording
 from kmeans_spark.features.roles import Roles, require
@@ -58,9 +62,33 @@ class Report:
         """A few words on each cluster."""
         return self._profile.descriptions
 
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What in the features may have misled the fit. The summary has the fit's own warnings."""
+        return [self._wording.of(warning) for warning in feature_warnings(self._profile)]
+
     def profile(self) -> pd.DataFrame:
         """A row per cluster: its size, share and description, and what it holds in each column."""
-        return self._profile.frame()
+        import pandas as pd
+
+        names = {"name": self._profile.names} if self._profile.model.names else {}
+        return pd.DataFrame(self._profile.table(names | self._overview)).rename_axis("cluster")
+
+    def segments(self) -> pa.Table:
+        """The profile with each cluster's number, name and stability, for segments.csv."""
+        model = self._profile.model.described(self.descriptions)
+        found = [cluster.get("stability") for cluster in self._summary.get("clusters", [])]
+        found = [stability or {} for stability in found or [None] * model.k]
+        first = {"cluster": np.arange(model.k), "name": model.cluster_names} | self._overview
+        first["stability"] = pa.array([own.get("word") for own in found], pa.string())
+        first["stability_figure"] = pa.array([own.get("figure") for own in found], pa.float64())
+        columns = self._profile.table(first)
+        return pa.table({name: pa.array(own, from_pandas=True) for name, own in columns.items()})
+
+    @property
+    def _overview(self) -> dict[str, Any]:
+        sizes, shares = self._profile.statistics.sizes, self._profile.shares
+        return {"size": sizes, "share": shares, "description": self.descriptions}
 
     def plot(self) -> Picture:
         """A new matplotlib Figure, of which pyplot knows nothing."""
@@ -76,8 +104,7 @@ class Report:
         """The whole page, which needs no other file and no network."""
         from kmeans_spark.report.page import page
 
-        found = map(self._wording.of, feature_warnings(self._profile))
-        warnings = [*self._summary.get("warnings", []), *found]
+        warnings = list(dict.fromkeys([*self._summary.get("warnings", []), *self.warnings]))
         return page(self._profile, self._summary, self.png(), warnings, **self._origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:

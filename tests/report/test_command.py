@@ -20,7 +20,7 @@ def broken(*_, **__):
 def test_a_fit_ends_with_descriptions_a_picture_and_a_report(cli, customers, engine):
     run = cli("fit", customers, "--engine", engine, "--k", 4, "--describe", "channel")
     descriptions = [cluster["description"] for cluster in run.summary["clusters"]]
-    assert descriptions[2] == "mostly Leeds, high income, low visits"
+    assert descriptions[2] == "city: Leeds (80%), high income, low visits"
     page = (run.out / "report.html").read_text("utf-8")
     assert all(text in run.stdout and text in page for text in descriptions)
     assert "channel: online" in page
@@ -54,7 +54,7 @@ def test_a_failure_to_draw_does_not_lose_the_fit(cli, customers, monkeypatch, pa
 
 
 def test_markup_and_escapes_stay_text_in_the_terminal(cli, tmp_path):
-    (tmp_path / "in.csv").write_text("[bold]a\x1b[2J,:smile:\n1,1\n2,1\n8,9\n9,9\n")
+    (tmp_path / "in.csv").write_text("[bold]a\x1b[2J,:smile:\n1,1\n2,2\n8,8\n9,9\n")
     run = cli("fit", tmp_path / "in.csv", "--k", 2)
     assert "high [bold]a" in run.stdout
     assert "high :smile:" in run.stdout

@@ -82,7 +82,8 @@ def test_each_option_brings_its_section_and_a_loaded_model_has_none_of_them(fit,
     table, model, summary = fit(awkward, k="2..4", bisecting=True, label="<u>label")
     with_fit, without = (sections(Report.of(table, model, s).html()) for s in (summary, None))
     assert with_fit - without == {"sweep", "tree", "labels", "iterations"}
-    assert without == {"picture", "clusters", "contributions", "centers", "furthest", "settings"}
+    always = {"picture", "clusters", "contributions", "centers", "furthest", "settings"}
+    assert without == always | {"preparation"}
 
 
 @pytest.mark.parametrize("k", [1, 2])

@@ -1,4 +1,4 @@
-import html
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from kmeans_spark.features.table import ArrowTable
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.statistics import gather
 from kmeans_spark.report.view import Report
-from kmeans_spark.report.words import number, percent, short
+from kmeans_spark.report.words import described, number, percent, short
 
 
 def contributions(table, model, _):
@@ -21,7 +21,7 @@ def contributions(table, model, _):
 def test_a_description_names_what_stands_out_most(report, shops):
     assert report(shops, k=2).descriptions == [
         "low income, high spend",
-        "high income, low spend, all Leeds",
+        "high income, low spend, city: Leeds",
     ]
 
 
@@ -33,11 +33,11 @@ def test_a_category_is_told_by_its_excess_share_and_not_by_the_mode(report, shop
     assert profile["share"].tolist() == [0.6, 0.4]
 
 
-def test_a_value_that_says_nothing_alone_comes_with_its_column(report):
+def test_a_value_comes_with_its_column(report):
     columns = {"vote": ["y"] * 3 + ["n"] * 2, "city": ["北京"] * 3 + [None] * 2}
     assert report(columns, k=2).descriptions == [
-        "vote all y, all 北京",
-        "vote all n, city all (empty)",
+        "vote: y, city: 北京",
+        "vote: n, city: (empty)",
     ]
 
 
@@ -69,37 +69,92 @@ def test_new_rows_may_leave_a_cluster_empty_and_have_unseen_categories(fit, shop
     _, model, _ = fit(shops, k=2)
     rows = pa.table({"income": [10.0], "spend": [8.0], "city": ["Hull"]})
     made = Report.of(ArrowTable(rows), model)
-    assert made.descriptions == ["close to the average", "no rows"]
+    assert made.descriptions == ["all rows", "no rows"]
     assert "(unseen)" in made.html()
 
 
 def test_a_table_without_a_feature_or_a_usable_row_is_refused(fit, shops):
-    table, model, _ = fit(shops, k=2)
+    table, model, _ = fit(shops, k=2, missing="skip")
     with pytest.raises(InputError, match='no column "city"'):
         Report.of(ArrowTable(table.table.drop_columns("city")), model)
     with pytest.raises(InputError, match="No row is usable"):
         Report.of(ArrowTable(pa.table(shops | {"spend": [np.nan] * 10})), model)
 
 
+def test_the_largest_cluster_and_one_in_the_middle_are_described_too(report, rng):
+    noise = rng.normal(size=400)
+    heavy = report(
+        {"usage": noise + 30 * (np.arange(400) < 20), "age": noise[::-1]}, k=2, scale="none"
+    )
+    assert heavy.descriptions == ["low usage", "very high usage"]
+    steps = report({"usage": noise + np.repeat([-30, 0, 30], [60, 280, 60])}, k=3)
+    assert steps.descriptions[0] == "medium usage"
+
+
 @pytest.mark.parametrize(
-    ("draw", "settings", "notice"),
-    [
-        (lambda rng: rng.normal(0, 1e4, 500), {"scale": "none"}, '"b" decides the clusters'),
-        (lambda rng: rng.lognormal(0, 2, 500), {}, 'Heavy skew in "b"'),
-        (lambda rng: rng.integers(1, 5, 500), {}, 'whole numbers in "b" may be codes'),
-        (lambda rng: rng.normal(size=500), {"max_iter": 1, "init": "random"}, "Not converged"),
-        (lambda rng: np.r_[np.nan, rng.normal(size=499)], {}, "1 row was skipped"),
-    ],
+    ("name", "values", "phrase"),
+    [("member", [0, 1], "member: 1"), ("tier", [1, 2, 3], "tier: 3"), ("zip", range(9), "zip: 8")],
 )
-def test_the_page_says_what_needs_attention(report, rng, draw, settings, notice):
-    page = report({"a": rng.normal(size=500), "b": draw(rng)}, k=3, **settings).html()
-    assert notice in html.unescape(page)
+def test_flags_and_codes_are_told_by_their_values(report, rng, name, values, phrase):
+    codes = np.r_[rng.choice(values[:-1], 60), np.full(40, values[-1])] * 1.0
+    codes[3] = np.nan
+    made = report({"spend": rng.normal(size=100) + 50 * (np.arange(100) >= 60), name: codes}, k=2)
+    assert phrase in made.descriptions[1].split(", ")
+    assert not re.search(f"(high|medium|low) {name}", str(made.descriptions))
+    assert made.profile()[name].tolist() == pytest.approx([np.nanmean(codes[:60]), values[-1]])
 
 
-def test_clear_clusters_with_a_rare_flag_need_no_attention(report, rng):
-    groups = rng.normal(size=(400, 2)) + 9 * (np.arange(400) % 2)[:, None]
-    columns = {"a": groups[:, 0], "b": groups[:, 1], "flag": 1.0 * (np.arange(400) < 4)}
-    assert "Needs attention" not in report(columns, k=2, scale="none").html()
+def test_a_column_that_only_begins_like_a_flag_is_an_amount(report):
+    made = report({"x": [0.0] * 100 + [50.0, 51, 52, 53] * 10}, k=2)
+    assert made.descriptions == ["low x", "high x"]
+
+
+def test_the_profile_has_the_means_of_the_known_raw_values(fit, rng):
+    spend = rng.lognormal(5, 1.5, 600)
+    spend[:30], spend[30] = np.nan, 1e9
+    table, model, _ = fit({"spend": spend, "age": rng.normal(40, 9, 600)}, k=4)
+    labels = model.assign(model.encoder.reader().read(table.table.to_batches())).labels
+    made = Report.of(table, model)
+    means = [np.nanmean(spend[labels == cluster]) for cluster in range(4)]
+    assert made.profile()["spend"].tolist() == pytest.approx(means)
+
+
+def test_a_description_says_so_where_a_wild_value_puts_the_mean_above_it(report, rng):
+    spend, age = rng.normal(size=(2, 400)) + 20 * np.array([[1, 1, 0, 0], [0, 1, 0, 1]]).repeat(
+        100, 1
+    )
+    spend[0] = 1e9
+    made = report({"spend": spend, "age": age}, k=4)
+    phrases = {frozenset(text.split(", ")) for text in made.descriptions}
+    assert {"high spend", "low age"} in phrases and {"typically high spend", "high age"} in phrases
+    assert "spend, typical" in made.html()
+
+
+def test_segments_start_with_what_a_reader_looks_for(fit, shops):
+    table, model, summary = fit(shops, k=2, cluster_names={1: "Rich"})
+    summary["clusters"][0]["stability"] = {"figure": 0.9, "word": "stable"}
+    first, second = Report.of(table, model, summary).segments().to_pylist()
+    assert list(first.items())[:8] == [
+        ("cluster", 0),
+        ("name", "low income, high spend"),
+        ("size", 6),
+        ("share", 0.6),
+        ("description", "low income, high spend"),
+        ("stability", "stable"),
+        ("stability_figure", 0.9),
+        ("income", pytest.approx(10)),
+    ]
+    assert (second["name"], second["city"]) == ("Rich", "Leeds")
+    assert Report.of(table, model).segments()["stability"].null_count == 2
+
+
+def test_a_model_is_described_from_its_centers_alone(fit, shops):
+    shops |= {"city": ["York"] * 6 + ["Leeds"] * 4, "tier": [1] * 6 + [2] * 4}
+    model = fit(shops, k=2, features="income,tier,city")[1]
+    phrases = [set(text.split(", ")) for text in described(model).descriptions]
+    assert phrases[1] == {"high income", "tier: 2", "city: Leeds"}
+    assert "low income" in phrases[0]
+    assert described(model.described(["a", "b"])).descriptions == ("a", "b")
 
 
 @pytest.mark.parametrize(

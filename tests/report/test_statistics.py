@@ -81,7 +81,7 @@ def test_weights_describe_like_repeated_rows(report, shops):
 
 
 def test_a_block_without_a_usable_row_changes_nothing(fit, shops):
-    table, model, _ = fit(shops, k=2)
+    table, model, _ = fit(shops, k=2, missing="skip")
     gaps = pa.record_batch({"income": [np.nan], "spend": [1.0], "city": ["Hull"]})
     blocks = [model.encoder.reader().read([b]) for b in (gaps, *table.table.to_batches())]
     statistics = gather(LocalEngine(blocks), model)
@@ -121,3 +121,21 @@ def test_a_described_identifier_is_given_up_and_the_page_says_so(report, shops, 
     made = report(shops | {"who": list("abcdefghij")}, k=2, describe="who")
     assert "who" not in made.profile()
     assert "Too many distinct values to describe" in made.html()
+
+
+def test_a_clipped_row_is_the_furthest_by_its_true_distance(fit, rng):
+    x, y = rng.random((2, 500))
+    x[0], x[1], y[1] = 1e6, 5, 50  # the second row is the further one once both are clipped
+    table, model, _ = fit({"x": x, "y": y}, k=2)
+    furthest = statistics_of(table, model).furthest.rows
+    assert furthest.block.numbers[:2, 0].tolist() == [1e6, 5]
+    assert furthest.costs[0] > 1e11
+
+
+def test_codes_are_counted_alike_for_any_split(fit):
+    columns = {"flag": [0.0, -0.0, 1, 1] * 3, "rating": np.repeat([1.0, 2, 3, 4], 3)}
+    table, model, _ = fit(columns, k=2)
+    blocks = [model.encoder.reader().read([batch]) for batch in table.table.to_batches(3)]
+    split, whole = gather(LocalEngine(blocks), model), statistics_of(table, model)
+    assert list(split.codes.columns) == list(whole.codes.columns) == ["flag"]
+    assert Report(model, split).segments() == Report(model, whole).segments()
