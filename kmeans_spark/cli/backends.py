@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kmeans_spark.io.sources.spark_tables import SparkTable
 
 READERS = {"csv": DelimitedTable, "parquet": ParquetTable, "json": JsonTable}
+LOCAL_FORMATS = (*READERS, "xlsx")
 MEMORY_SHARE = 0.3  # of the machine's memory that loaded rows may take; scaling makes a second copy
 
 Rows = TypeVar("Rows", bound=InputTable)
@@ -94,17 +95,24 @@ class LocalBackend(Backend[FileTable]):
     def __init__(self, options: JobOptions) -> None:
         super().__init__(options)
         self.format = options.format or "csv"
-        known = self.format in READERS  # another source, such as delta, finds its own files
+        known = self.format in LOCAL_FORMATS  # another source, such as delta, finds its own files
         self.files = files.find_files(local_path(options.input) or Path()) if known else {}
         if not options.format and (first := next(iter(self.files), None)):
             self.format = options.format_of(first.name, files.first_bytes(first))
 
     def fits_in_memory(self) -> bool:
+        if self.format == "xlsx":  # a sheet has a million rows at most, and Spark cannot read it
+            return True
         return loaded_bytes(list(self.files), self.format) <= MEMORY_SHARE * memory_limit()
 
     def open(self, options: ReadOptions) -> FileTable:
         if not self.files:
             raise NoRows(f'The input "{self.options.input}" has no rows.')
+        options.check_sheet(self.format)
+        if self.format == "xlsx":
+            from kmeans_spark.io.sources.workbooks import WorkbookTable
+
+            return WorkbookTable(self.files, options)
         return READERS[self.format](self.files, options)
 
     def write(self, table: FileTable, model: Model, wanted: Assignments, folder: str) -> None:
@@ -186,7 +194,7 @@ def backend_for(options: JobOptions) -> Backend[Any]:
     }
     if not (cause := next((cause for cause, applies in needs_spark.items() if applies), None)):
         local = LocalBackend(options)
-        if local.format not in READERS:
+        if local.format not in LOCAL_FORMATS:
             cause = f"the format {local.format}"
         elif options.engine or local.fits_in_memory():
             return local

@@ -50,6 +50,8 @@ class Job:
         with self.terminal:
             spelling = self.model.encoder.spelling if self.model else Spelling()
             table = self.backend.open(self.options.spelled_like(spelling))
+            if table.remark:
+                self.terminal.say(table.remark)
             while True:
                 try:
                     with spark_errors_explained():

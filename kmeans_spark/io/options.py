@@ -15,6 +15,7 @@ from kmeans_spark.model.settings import Checked, Names
 
 _FORMATS = {"parquet": "parquet", "pq": "parquet", "parq": "parquet", "orc": "orc", "avro": "avro"}
 _FORMATS |= {"json": "json", "jsonl": "json", "ndjson": "json", "libsvm": "libsvm", "svm": "libsvm"}
+_FORMATS |= dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods"), "xlsx")
 _STARTS = {
     "parquet": rb"PAR1",
     "orc": rb"ORC[\x00-\x1f]",
@@ -22,14 +23,17 @@ _STARTS = {
     "libsvm": rb"[-+.\d]+( +\d+:[-+.\deE]+){2,}\s*(\n|$)",
 }
 COMPRESSED = re.compile(r"\.(gz|bz2|zst)$")
-_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers", "zip")
+_ARCHIVE_STARTS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # zip, and old Office files
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 _DELIMITERS |= {"comma": ",", "semicolon": ";", "pipe": "|"}
 
 
 class ReadOptions(Checked):
     format: str | None = Field(
-        None, description="csv, parquet, json, or any Spark source such as orc or libsvm."
+        None, description="csv, parquet, json, xlsx, or any Spark source such as orc or libsvm."
+    )
+    sheet: str | None = Field(
+        None, description="The sheet of a workbook. By default, the first with a table."
     )
     delimiter: str | None = Field(
         None, description="One character, tab, or space for runs of spaces."
@@ -100,14 +104,20 @@ class ReadOptions(Checked):
         except LookupError:
             raise ValueError("Python knows no such encoding") from None
 
+    def check_sheet(self, form: str | None) -> None:
+        if self.sheet is not None and form != "xlsx":
+            raise InputError("--sheet is for a workbook, and the input is not one.")
+
     def format_of(self, file_name: str, first_bytes: bytes = b"") -> str:
         """The --format option, or else what the file's name or first bytes say."""
         extension = COMPRESSED.sub("", file_name.lower()).rpartition(".")[2]
         if self.format:
             return self.format
-        if extension in _WORKBOOKS or first_bytes.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        is_archive = extension in ("zip", "numbers") or first_bytes.startswith(_ARCHIVE_STARTS)
+        if is_archive and _FORMATS.get(extension) != "xlsx":
             raise InputError(
-                f'"{file_name}" is a workbook or an archive. Save the sheet as CSV, or unpack it.'
+                f'"{file_name}" is an archive or a workbook. Unpack it, pass --format xlsx, or '
+                "save the sheet as CSV."
             )
         by_content = (form for form, start in _STARTS.items() if re.match(start, first_bytes))
         return _FORMATS.get(extension) or next(by_content, "csv")

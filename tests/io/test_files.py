@@ -137,11 +137,6 @@ def test_libsvm_is_recognized_and_its_label_is_no_feature(cli, spark, tmp_path):
     assert "needs Spark" in fit(cli, path, "--engine", "local").error
 
 
-@pytest.mark.parametrize("name", ["in.xlsx", "in.csv"])
-def test_a_workbook_gets_the_advice_to_save_it_as_csv(cli, tmp_path, name):
-    assert "as CSV" in fit(cli, saved(tmp_path / name, b"PK\x03\x04\x14\x00")).error
-
-
 def test_a_delta_table_is_not_read_as_plain_files(cli, tmp_path):
     parquet(tmp_path / "in/a.parquet", as_arrow())
     saved(tmp_path / "in/_delta_log/0.json", "{}")

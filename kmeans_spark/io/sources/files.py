@@ -6,10 +6,10 @@ import glob
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -126,27 +126,40 @@ class FileTable(BatchTable, InputTable):
 class DelimitedTable(FileTable):
     delimited = True
 
-    def __init__(self, files: Files, options: ReadOptions, settle: bool = False) -> None:
+    def __init__(self, files: Files, options: ReadOptions) -> None:
         self.files, self._options = files, options
-        largest = max(files, key=lambda path: path.stat().st_size)
-        with opened(largest) as stream:
+        self._learn(settle=False)
+
+    def _learn(self, settle: bool) -> None:
+        """Find how to read the files: by the first lines, or with `settle` by all rows."""
+        files, options = self.files, self._options
+        largest = max(files, key=self.size)
+        with self.text(largest) as stream:
             head = head_text(stream, options, f'"{largest}"')
         self._reading = reading_of(head, options, f'"{largest}"', self._scan, settle)
         self.cells, self.text_fields = self._reading.cells, self._reading.fields
         super().__init__(files, pa.schema([(name, pa.string()) for name in self._reading.fields]))
 
-    def reread(self, error: InputError) -> DelimitedTable | None:
+    def size(self, path: Path) -> int:
+        return path.stat().st_size
+
+    def text(self, path: Path) -> AbstractContextManager[Any]:
+        """The file's delimited text, as a binary stream."""
+        return opened(path)
+
+    def reread(self, error: InputError) -> Self | None:
         if self._reading.settled or not isinstance(error, Misread):
             return None
-        return DelimitedTable(self.files, self._options, settle=True)
+        self._learn(settle=True)
+        return self
 
     def read(self, path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
-        with opened(path) as stream:
+        with self.text(path) as stream:
             yield from self._reading.batches(stream, f'"{path}"')
 
     def _scan(self, function: Callable[[Any, str, bool], Any]) -> list[Any]:
         def on_file(path: Path) -> Any:
-            with opened(path) as stream:
+            with self.text(path) as stream:
                 return function(stream, f'"{path}"', True)
 
         return list(in_threads(on_file, self.files))

@@ -61,7 +61,18 @@ def _format(files: SparkFiles, options: ReadOptions) -> str:
     return options.format_of(name, first_lines(files.text, options, b"\n", 1).read())
 
 
+def _refuse_workbook(form: str | None, options: ReadOptions) -> None:
+    if form == "xlsx":
+        raise InputError(
+            "Spark cannot read a workbook. Pass --engine local, with the workbook and --out on "
+            "this machine and no --where, --master or --remote. Or save the sheet as CSV."
+        )
+    options.check_sheet(form)
+
+
 def open_on_spark(spark: Any, path: str, options: ReadOptions) -> SparkTable:
+    if options.format or path.startswith("table:"):
+        _refuse_workbook(options.format, options)
     if path.startswith("table:"):
         if loose := _FILES_AS_TABLE.fullmatch(path):  # Spark's syntax for querying a folder
             SparkFiles(spark, loose[1]).refuse_logged()
@@ -79,7 +90,8 @@ def _file_table(files: SparkFiles, options: ReadOptions) -> SparkTable:
     files.refuse_logged()
     if not files.listing.files:
         raise NoRows(f'There are no data files in "{files.path}".')
-    if (form := _format(files, options)) == "csv":
+    _refuse_workbook(form := _format(files, options), options)
+    if form == "csv":
         table: SparkTable = LinesTable(files, options)
     elif form == "json":
         table = _json_table(files, options)

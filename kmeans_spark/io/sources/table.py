@@ -13,6 +13,7 @@ from kmeans_spark.features.table import Table
 
 class InputTable(Table, Protocol):
     delimited: bool = False  # whether every cell is text, as in CSV
+    remark: str = ""  # a choice that was made in reading it, for the terminal
     text_fields: Mapping[str, Field] = {}  # what columns of text turned out to hold
 
     @property
