@@ -57,10 +57,12 @@ def test_a_missing_column_gets_the_near_miss(predict):
     assert 'Did you mean "Income"' in predict(as_text().replace("income", "Income")).error
 
 
-def test_too_many_skipped_rows_fail(predict):
-    batch = as_text(changed(ROWS[:4], 0, "income", ""))
-    assert '"income"' in predict(batch).error
-    assert predict(batch, "--max-skipped", 0.5).summary["rows_skipped"] == 1
+def test_too_many_skipped_rows_fail(cli, tmp_path):
+    model = fit(cli, saved(tmp_path / "in.csv", as_text()), "--missing", "skip").out
+    batch = saved(tmp_path / "batch.csv", as_text(changed(ROWS[:4], 0, "income", "")))
+    command = "predict", batch, "--model", model
+    assert '"income"' in cli(*command).error
+    assert cli(*command, "--max-skipped", 0.5).summary["rows_skipped"] == 1
 
 
 def test_drift_exits_3_and_withholds_success(predict):

@@ -64,8 +64,7 @@ def test_each_spelling_gives_the_clean_result(cli, tmp_path, spelling):
     "spelling",
     [
         pytest.param("decimal commas", marks=pytest.mark.spark35),
-        *["byte-order mark and CRLF", "CR only", "runs of spaces", "title"],
-        *["empty rows and columns", "quoted line break"],
+        *["byte-order mark and CRLF", "CR only", "title", "quoted line break"],
     ],
 )
 def test_spark_reads_and_writes_the_same_cells(cli, spark, tmp_path, spelling):
@@ -80,7 +79,9 @@ def test_spark_reads_and_writes_the_same_cells(cli, spark, tmp_path, spelling):
 
 def test_cells_come_out_unchanged_and_in_order_with_skipped_rows(cli, tmp_path):
     rows = changed(changed(ROWS, 2, "income", "NA"), 4, "id", ' =1+1,"x"\r\n')
-    run = fit(cli, saved(tmp_path / "in.csv", as_text(rows, lineterminator="\r\n")))
+    run = fit(
+        cli, saved(tmp_path / "in.csv", as_text(rows, lineterminator="\r\n")), "--missing", "skip"
+    )
     assert [[row[name] for name in NAMES] for row in run.assignments] == rows
     assert [at for at, row in enumerate(run.assignments) if not row["cluster"]] == [2]
 

@@ -119,11 +119,13 @@ def test_no_route_reads_the_loose_files_under_a_log(cli, tmp_path, engine, log, 
     (tmp_path / "link.parquet").symlink_to(file)
     routes = [table.parent, file.parent, file, table / "*/*/*.parquet", tmp_path / "la*/t/data"]
     routes += [f"file://{file.parent}", tmp_path / "link", tmp_path / "link.parquet"]
-    if engine == "local" or "spark" not in log:
-        routes.append(table)
-    if engine == "spark":
+    if engine == "spark" and "delta" in log:
         routes.append(f"table:parquet.`{file.parent}`")
         assert advice in fit(cli, table / "data", "--where", "day = 1").error
+    elif engine == "spark":  # every log is looked for in the same folders
+        routes = [file.parent]
+    if engine == "local" or "spark" not in log:
+        routes.append(table)
     for route in routes:
         error = fit(cli, route, "--engine", engine, "--format", "parquet").error
         assert advice in error and f'{table}"' in error, route

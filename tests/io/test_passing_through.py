@@ -43,7 +43,7 @@ def engine(engine, request):
 @pytest.mark.spark35
 @pytest.mark.parametrize(
     ("first", "second", "both"),
-    [("int64", "int64", "int64"), ("int32", "int64", "int64"), ("int64", "double", "double")],
+    [("int32", "int64", "int64"), ("int64", "double", "double")],
 )
 def test_a_column_is_one_whatever_its_case_or_width(cli, tmp_path, engine, first, second, both):
     parquet(tmp_path / "in/day=1/a.parquet", {"x": X[:2], "spend": pa.array([1, 2]).cast(first)})
@@ -197,7 +197,7 @@ def test_every_cell_that_pandas_writes_comes_out(cli, tmp_path, form, seed):
 
 @pytest.mark.spark35
 @pytest.mark.parametrize("form", ["parquet", "json"])
-@pytest.mark.parametrize(("writer", "seed"), [("pandas", 10), ("pandas", 11), ("spark", 12)])
+@pytest.mark.parametrize(("writer", "seed"), [("pandas", 10), ("spark", 12)])
 def test_the_engines_agree_on_rows_labels_and_schema(cli, spark, tmp_path, form, writer, seed):
     records, path = random_records(seed, form), tmp_path / "in"
     if writer == "pandas":

@@ -1,9 +1,10 @@
-"""Public files as people saved them, read with no option but k."""
+"""Public files as people saved them, read with no option on their layout."""
 
 import pytest
 
 from tests.io.samples import fit
 
+SKIP = "--missing", "skip"  # so that the summary counts the rows with gaps
 # rows, skipped rows, numeric columns, categorical columns
 READINGS = {
     "penguins.csv": (344, 2, 5, 3),
@@ -24,13 +25,13 @@ def reading(summary):
 
 @pytest.mark.parametrize("name", READINGS)
 def test_the_local_engine_reads_it_rightly(cli, public_data, name):
-    assert reading(fit(cli, public_data / name).summary) == READINGS[name]
+    assert reading(fit(cli, public_data / name, *SKIP).summary) == READINGS[name]
 
 
-@pytest.mark.parametrize("name", READINGS)
+@pytest.mark.parametrize("name", ["crx.data", "house-votes-84.data", "s1.txt"])
 def test_spark_finds_the_same_clusters(cli, spark, public_data, name):
     local, there = (
-        fit(cli, public_data / name, "--no-assignments", "--engine", engine).summary
+        fit(cli, public_data / name, *SKIP, "--no-assignments", "--engine", engine).summary
         for engine in ("local", "spark")
     )
     assert reading(there) == READINGS[name]

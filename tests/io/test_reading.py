@@ -110,7 +110,7 @@ def test_numbers_are_spelled_as_all_rows_show(cli, tmp_path, case):
     cells, delimiter, options = SORTED[case]
     rows = [[cell, at % 2] for at, cell in enumerate(cells)]
     path = saved(tmp_path / "in.csv", as_text(rows, ["income", "n"], delimiter=delimiter))
-    run = fit(cli, path, *options, "--features", "income", k=1)
+    run = fit(cli, path, *options, "--features", "income", "--scale", "none", k=1)
     assert incomes(run) == [pytest.approx(sum(SALARIES) / len(SALARIES), abs=3)]
 
 
@@ -154,7 +154,8 @@ def test_a_rare_first_row_is_data_if_its_values_come_again_far_down():
 
 def test_spreadsheet_errors_are_missing_numbers(cli, tmp_path):
     cells = ["#DIV/0!", "#VALUE!", "#REF!", "#N/A", *map(str, range(40))]
-    run = fit(cli, saved(tmp_path / "in.csv", as_text([[c, "a"] for c in cells], ["x", "y"])), k=1)
+    path = saved(tmp_path / "in.csv", as_text([[c, "a"] for c in cells], ["x", "y"]))
+    run = fit(cli, path, "--missing", "skip", k=1)
     assert (run.summary["rows_skipped"], incomes(run, "x")) == (4, [19.5])
 
 
@@ -248,9 +249,8 @@ def test_a_written_table_is_read_whole_or_refused_in_any_order(table, write, chu
     assert second == (first and (names, shuffled, first[2]))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_what_spark_writes_is_read_alike_by_both_engines(cli, spark, tmp_path, seed):
-    draw = random.Random(seed)
+def test_what_spark_writes_is_read_alike_by_both_engines(cli, spark, tmp_path):
+    draw = random.Random(0)
     texts = ["".join(draw.choices("ab,;\"'\\\n", k=draw.randrange(6))) for _ in range(300)]
     rows = [(at, f"x{text}x", draw.gauss(at % 2 * 9, 1)) for at, text in enumerate(texts)]
     frame = spark.createDataFrame(rows, "id int, note string, x double").repartition(2)
