@@ -23,6 +23,7 @@ from kmeans_spark.io.commit import staged
 from kmeans_spark.io.persistence.checkpoints import Checkpoint
 from kmeans_spark.io.persistence.models import write_files
 from kmeans_spark.io.sinks.centers import centers_csv, read_centers
+from kmeans_spark.io.sinks.segments import segments_csv, without_profile
 from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.io.stores import without_secrets
 from kmeans_spark.model.model import Model
@@ -32,6 +33,7 @@ from kmeans_spark.model.summary import Summary, fit_summary, lists_centers
 from kmeans_spark.model.training import Progress, Trained, train
 from kmeans_spark.report.statistics import gather
 from kmeans_spark.report.view import Report
+from kmeans_spark.report.words import described
 
 METHODS = ("auto", *SEEDINGS)
 
@@ -95,11 +97,18 @@ class Fit(Job):
         progress, report = FitProgress(self.terminal, checkpoint, options.n_init), None
         with ExitStack() as loaded:
             with self.timed("fit"):
-                trained = loaded.enter_context(train(table, settings, start, progress))
+                trained = loaded.enter_context(train(table, settings, start, progress, judged=True))
             model, summary, resolved = trained.model, fit_summary(trained), trained.settings
             if not options.no_report:
                 report = self._describe(trained, table, summary)
         del trained  # frees the rows
+        with _optional("The descriptions", summary):
+            if report:
+                model = model.described(report.descriptions)
+            elif lists_centers(model) or (wanted and "name" in wanted.kinds):
+                model = described(model)
+        for cluster, text in zip(summary["clusters"], model.descriptions, strict=False):
+            cluster["description"] = text
         settings = options.model_copy(update=dict(resolved))
         with staged(self.store, self.out, options.overwrite) as staging:
             folder = staging.folder
@@ -111,8 +120,7 @@ class Fit(Job):
             if lists_centers(model):
                 centers = centers_csv(model, options.prediction_col)
                 self.store.write(f"{folder}/centers.csv", centers)
-            if report:
-                self._write_report(report, folder, summary)
+            self._write_report(report, model, folder, summary)
             self.record(folder, summary, "fit", "success", settings)
         if checkpoint:
             checkpoint.clear()
@@ -120,26 +128,28 @@ class Fit(Job):
         return 0
 
     def _describe(self, trained: Trained, table: InputTable, summary: Summary) -> Report | None:
-        """The report's pass. It also gives each cluster in the summary its description."""
+        """The report's pass. Its warnings join the summary's, so that all show the same."""
         self.terminal.stage("Describing the clusters")
-        with self.timed("describe"), _optional("The descriptions and the report", summary):
+        with self.timed("describe"), _optional("The profile and the report", summary):
             statistics = gather(
                 trained.engine, trained.model, table.fields(trained.settings.describe)
             )
             source = without_secrets(self.options.input)
             report = Report(trained.model, statistics, summary, source, rerun_command(self.options))
-            for cluster, text in zip(summary["clusters"], report.descriptions, strict=True):
-                cluster["description"] = text
+            summary["warnings"] = list(dict.fromkeys([*summary["warnings"], *report.warnings]))
             return report
         return None
 
-    def _write_report(self, report: Report, folder: str, summary: Summary) -> None:
-        files = {}
-        with self.timed("report"):
-            with _optional("The report", summary):
+    def _write_report(
+        self, report: Report | None, model: Model, folder: str, summary: Summary
+    ) -> None:
+        files = {"segments.csv": segments_csv(without_profile(model, summary))}
+        if report:
+            with self.timed("report"), _optional("The report", summary):
+                files["segments.csv"] = segments_csv(report.segments())
                 files["clusters.png"] = report.png()
                 files["report.html"] = report.html().encode()
-            write_files(self.store, folder, files)
+        write_files(self.store, folder, files)
 
     def _start(self, table: InputTable) -> tuple[Start, FitOptions]:
         """Where to start, and the options with the features that a table of centers implies."""

@@ -6,7 +6,7 @@ import json
 import platform
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from kmeans_spark import __version__
@@ -70,18 +70,11 @@ class Job:
     def assignments(self, table: InputTable) -> Assignments | None:
         """What to write for each row. Checked now, so that no fit is wasted."""
         options = self.options
-        added = options.prediction_col, options.distance_col
         if options.no_assignments:
             return None
         require(options.keep or (), table.names, "--keep")
         kept = tuple(dict.fromkeys(table.names if options.keep is None else options.keep))
-        taken = {name.lower() for name in kept}
-        for name, option in zip(added, ("--prediction-col", "--distance-col"), strict=True):
-            if name.lower() in taken:
-                raise InputError(
-                    f'The output would have two columns named "{name}". Rename ours with {option}.'
-                )
-            taken.add(name.lower())
+        added = self._added_columns(kept)
         form = options.out_format or ("csv" if table.delimited else "parquet")
         if form == "csv" and not table.delimited:
             for field in (field for field in table.fields(kept) if field.kind in ("list", "other")):
@@ -91,6 +84,24 @@ class Job:
                 )
         self.backend.check_shared()
         return Assignments(kept, added, form)
+
+    def _added_columns(self, kept: Sequence[str]) -> dict[str, str]:
+        """Our columns' kinds by name. To Spark, names that differ only in case are the same."""
+        options, taken, added = self.options, {name.lower() for name in kept}, {}
+        columns = [
+            ("cluster", options.prediction_col, "--prediction-col"),
+            ("distance", options.distance_col, "--distance-col"),
+        ]
+        for kind, _, name in (item.partition("=") for item in dict.fromkeys(options.add_columns)):
+            columns.append((kind, name or kind, f"--add-columns {kind}=cluster_{kind}"))
+        for kind, name, option in columns:
+            if name.lower() in taken:
+                raise InputError(
+                    f'The output would have two columns named "{name}". Rename ours with {option}.'
+                )
+            taken.add(name.lower())
+            added[name] = kind
+        return added
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:

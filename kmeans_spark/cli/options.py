@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.io.options import ReadOptions
-from kmeans_spark.model.settings import Checked, Names, Numbers, Settings
+from kmeans_spark.model.settings import Checked, ClusterNames, Names, Numbers, Settings
 
 Options = TypeVar("Options", bound=Checked)
+EXTRA_COLUMNS = "name", "margin", "outlier", "model_id"
 
 
 class RunOptions(Checked):
@@ -38,7 +40,19 @@ class OutputOptions(Checked):
     distance_col: str = Field(
         "distance", min_length=1, description="The name of the distance column."
     )
+    add_columns: Names = Field(
+        (),
+        description="More columns: name, margin, outlier, model_id. name=segment renames one.",
+    )
     no_assignments: bool = Field(False, description="Write no assignments.")
+
+    @field_validator("add_columns")
+    @classmethod
+    def _known_columns(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        for item in value:
+            if not re.fullmatch(f"({'|'.join(EXTRA_COLUMNS)})(=.+)?", item):
+                raise ValueError(f'"{item}" is none of {", ".join(EXTRA_COLUMNS)}')
+        return value
 
 
 class JobOptions(RunOptions, ReadOptions, OutputOptions):
@@ -53,7 +67,7 @@ class FitOptions(Settings, JobOptions):
     checkpoint: str | None = Field(
         None, description="A folder from which an interrupted fit resumes."
     )
-    no_report: bool = Field(False, description="Write no report or picture.")
+    no_report: bool = Field(False, description="Write no report, picture or profile.")
 
 
 class PredictOptions(JobOptions):
@@ -64,6 +78,9 @@ class PredictOptions(JobOptions):
         ge=0,
         le=1,
         description="Fail when a larger share of rows is skipped. By default, as in the fit.",
+    )
+    cluster_names: ClusterNames | None = Field(
+        None, description="Names in place of the model's, as in 0=Loyal,1=Lapsed."
     )
     allow_empty: bool = Field(False, description="Accept an input with no rows.")
     fail_on_drift: float | None = Field(

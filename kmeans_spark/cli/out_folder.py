@@ -19,6 +19,7 @@ OUR_FILES = {
     "assignments.csv",
     "assignments.parquet",
     "centers.csv",
+    "segments.csv",
     "summary.json",
     "model",
     "report.html",

@@ -7,16 +7,15 @@ from functools import partial
 from kmeans_spark.cli.job import Job
 from kmeans_spark.cli.options import PredictOptions
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.fitting import check_skipped
 from kmeans_spark.features.roles import require
 from kmeans_spark.io.commit import SUCCESS, beside, staged
 from kmeans_spark.io.sinks.assignments import Assignments
 from kmeans_spark.io.sources.table import InputTable
 from kmeans_spark.io.stores import without_secrets
-from kmeans_spark.model.evaluation import Assessment
+from kmeans_spark.model.evaluation import Assessment, check_batch
 from kmeans_spark.model.model import Model
-from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.summary import predict_summary
+from kmeans_spark.report.words import described
 
 DRIFT = 3
 EMPTY = "The input has no rows, which usually means late data. Pass --allow-empty to accept that."
@@ -28,7 +27,7 @@ class Predict(Job):
 
     def __init__(self, options: PredictOptions) -> None:
         super().__init__(options, {"the model": options.model})
-        self.model = self.load_model(options.model, "--model")
+        self.model = self.load_model(options.model, "--model").named(options.cluster_names or {})
         if options.fail_on_drift is not None and not self.model.training.sizes:
             raise InputError(
                 "--fail-on-drift needs the training sizes, which a model from MLlib lacks. "
@@ -47,7 +46,9 @@ class Predict(Job):
             require(features, table.names, "--features")
             model = model.on_columns([field.column for field in table.fields(features)])
         require(model.encoder.names, table.names, "the model")
-        return self._finish(table, model, self.assignments(table))
+        if (wanted := self.assignments(table)) and "name" in wanted.kinds:
+            model = described(model)
+        return self._finish(table, model, wanted)
 
     def _finish(self, table: InputTable | None, model: Model, wanted: Assignments | None) -> int:
         options, shown, check = self.options, self.options.out, partial(self._check, model)
@@ -78,12 +79,6 @@ class Predict(Job):
         return 0 if staging.success else DRIFT
 
     def _check(self, model: Model, assessment: Assessment) -> None:
-        options = self.options
-        if not assessment.rows and not options.allow_empty:
+        if not assessment.rows and not self.options.allow_empty:
             raise InputError(EMPTY)
-        most = options.max_skipped
-        if most is None:
-            most = model.training.settings.get("max_skipped", Settings.checked({}).max_skipped)
-        if assessment.rows:
-            usable = int(assessment.totals.sizes.sum())
-            check_skipped(model.encoder, assessment.rows, usable, assessment.gaps, most)
+        check_batch(model, assessment, self.options.max_skipped)

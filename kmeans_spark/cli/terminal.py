@@ -78,6 +78,8 @@ class Terminal:
         for reason in dict.fromkeys(left_out.values()):
             names = [name for name, why in left_out.items() if why == reason]
             self.say(f"Left out: {_listed(names)}: {reason}")
+        for line in encoder.preparation_lines():
+            self.say(line)
         cosine = " (cosine)" if model.distance == "cosine" else ""
         gamma = f", gamma {model.gamma:.4g}" if encoder.numeric and encoder.categorical else ""
         self.say(f"Algorithm: {model.algorithm}{cosine}, scale {encoder.scaling}{gamma}")
@@ -96,18 +98,27 @@ class Terminal:
 
 
 def _cluster_table(summary: Summary) -> Table:
-    clusters, table = summary["clusters"], Table(box=None, pad_edge=False)
-    for heading in ("cluster", "size", "share"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    described = any("description" in cluster for cluster in clusters)
-    if described:
-        table.add_column("description")
+    clusters, table = summary["clusters"][:MOST_LISTED], Table(box=None, pad_edge=False)
     total = max(summary["rows"] - summary["rows_skipped"], 1)
-    for cluster in clusters[:MOST_LISTED]:
-        description = [Text(printable(cluster.get("description", "")))] if described else []
-        size = cluster["size"]
-        table.add_row(str(cluster["id"]), f"{size:,}", f"{size / total:.1%}", *description)
+    columns = {
+        "cluster": [str(cluster["id"]) for cluster in clusters],
+        "name": [cluster.get("name", "") for cluster in clusters],
+        "size": [f"{cluster['size']:,}" for cluster in clusters],
+        "share": [f"{cluster['size'] / total:.1%}" for cluster in clusters],
+        "stability": [_stability(cluster.get("stability")) for cluster in clusters],
+        "description": [cluster.get("description", "") for cluster in clusters],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    for heading in columns:
+        is_number = heading in ("cluster", "size", "share")
+        table.add_column(heading, justify="right" if is_number else "left", no_wrap=is_number)
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
+
+
+def _stability(stability: Summary | None) -> str:
+    return f"{stability['word']} ({stability['figure']:.2f})" if stability else ""
 
 
 def _cross_table(summary: Summary) -> Table:
@@ -127,10 +138,10 @@ def _closing_lines(summary: Summary, out: str) -> list[str]:
     ending = "" if iterations is None else f" after {counted(iterations, 'iteration')}"
     rows = counted(summary["rows"] - summary["rows_skipped"], "row")
     lines.append(f"\nCost {summary['cost']:.8g}{ending}, on {rows}.")
-    if "sweep" in summary:
-        tried, score = [scores["k"] for scores in summary["sweep"]], summary["k_chosen_by"]
-        rule = "Calinski-Harabasz score" if score == "calinski_harabasz" else score
-        lines.append(f"k = {summary['k']} has the best {rule} of {min(tried)}..{max(tried)}.")
+    if "k_choice" in summary:
+        lines.append(summary["k_choice"]["text"])
+    if summary.get("structure"):
+        lines.append(f"Structure: {summary['structure']}.")
     if (silhouette := summary.get("scores", {}).get("silhouette")) is not None:
         lines.append(f"Silhouette (sampled) {silhouette:.2f}.")
     if "purity" in summary:

@@ -59,12 +59,12 @@ from kmeans_spark.cli import spark_session
 spark_session.memory_limit = lambda: 64 << 30
 train = fit.train
 
-def killing(table, *rest):
+def killing(table, *rest, **named):
     context = table.frame.sparkSession.sparkContext
     print(context.getConf().get("spark.driver.memory"))
     print(round(context._jvm.java.lang.Runtime.getRuntime().maxMemory() / 2**30))
     context._gateway.proc.kill()
-    return train(table, *rest)
+    return train(table, *rest, **named)
 
 fit.train = killing
 main.main(sys.argv[1:])

@@ -83,7 +83,9 @@ def test_each_type_of_cell_comes_out_as_its_value(cli, tmp_path):
 
 
 def test_a_stored_number_is_never_read_by_another_decimal_mark(cli, tmp_path):
-    model = fit(cli, saved(tmp_path / "in.csv", "x;y\n1,5;0\n1,25;0\n1,75;0\n900,5;0\n901,5;0\n")).out
+    model = fit(
+        cli, saved(tmp_path / "in.csv", "x;y\n1,5;0\n1,25;0\n1,75;0\n900,5;0\n901,5;0\n")
+    ).out
     book = workbook(tmp_path / "in.xlsx", Data=[["x", "y"], [1.234, 0], [1.125, 1]])
     for options in ([], ["--decimal", ","]):
         run = cli("predict", book, "--model", model, *options)

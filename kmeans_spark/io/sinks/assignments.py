@@ -1,23 +1,23 @@
-"""Writing every input row with its cluster and distance."""
+"""Writing every input row with its cluster, its distance and any other columns of ours."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kmeans_spark.core.engine import in_threads
-from kmeans_spark.features.cells import characters
 from kmeans_spark.features.table import BatchTable
+from kmeans_spark.io.sinks.csv_text import as_text, csv_lines
 from kmeans_spark.io.sources.schemas import with_spark_notes
 from kmeans_spark.model.evaluation import Assessment
 from kmeans_spark.model.model import Model
+from kmeans_spark.model.outputs import OUTPUTS, output_columns
 
 if TYPE_CHECKING:
     from kmeans_spark.spark.frames import FrameTable
@@ -35,12 +35,22 @@ class Assignments:
     """What to write."""
 
     kept: tuple[str, ...]  # the input's columns
-    added: tuple[str, str]  # the names of ours
+    added: dict[str, str]  # ours: the kind of output, by the column's name
     format: str  # csv or parquet
 
     @property
     def file_name(self) -> str:
         return f"assignments.{self.format}"
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self.added.values())
+
+    def with_safe_names(self, model: Model) -> Model:
+        """The model, with cluster names that stay text when a spreadsheet opens the file."""
+        if self.format != "csv" or "name" not in self.kinds:
+            return model
+        return model.named(dict(enumerate(map(as_text, model.cluster_names))))
 
 
 def assign_locally(
@@ -48,10 +58,11 @@ def assign_locally(
 ) -> Assessment:
     """Predict, and write one file in the input's order if `wanted`."""
     reader, total = model.encoder.reader(table.cells), Assessment.empty(model)
-    kept = wanted.kept if wanted else ()
+    kept, added = (wanted.kept, wanted.added) if wanted else ((), {})
+    model = wanted.with_safe_names(model) if wanted else model
     fields = [
         *(table.schema.field(name).with_nullable(True) for name in kept),
-        *zip(wanted.added if wanted else (), (pa.int32(), pa.float64()), strict=False),
+        *((name, OUTPUTS[kind]) for name, kind in added.items()),
     ]
     schema = with_spark_notes(pa.schema(fields), table.schema)
 
@@ -62,7 +73,7 @@ def assign_locally(
             return Assessment.of(model, raw, assigned), None
         columns = [
             *(pa.chunked_array([batch.column(name) for batch in run[0]]) for name in kept),
-            *(pa.chunked_array([ours]) for ours in model.output(assigned)),
+            *(pa.chunked_array([ours]) for ours in output_columns(model, assigned, wanted.kinds)),
         ]
         is_csv = wanted.format == "csv"
         rows = csv_lines(columns) if is_csv else pa.Table.from_arrays(columns, schema=schema)
@@ -103,29 +114,12 @@ def _write_parquet(file: Any, schema: pa.Schema, parts: Iterable[pa.Table]) -> N
             writer.write_table(part)
 
 
-def csv_lines(columns: Sequence[pa.ChunkedArray]) -> pa.Buffer:
-    """Rows as CSV, quoted only where needed. Arrow's writer would quote every cell of text."""
-    cells = []
-    for column in columns:
-        text = column.cast(pa.string()).fill_null("").combine_chunks()
-        data = characters(text)
-        if any(special in data for special in (b",", b'"', b"\n", b"\r")):
-            doubled = pc.replace_substring(text, '"', '""')
-            quoted = pc.binary_join_element_wise('"', doubled, '"', "")
-            text = pc.if_else(pc.match_substring_regex(text, '[,"\r\n]'), quoted, text)
-        cells.append(text)
-    cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "")
-    lines = pc.binary_join_element_wise(*cells, ",")
-    return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer()
-
-
 def write_on_spark(table: FrameTable, model: Model, wanted: Assignments, folder_uri: str) -> None:
     """A folder of parts."""
     from kmeans_spark.spark.frames import by_rows, column, predictions, session_settings
 
-    ours = predictions(
-        table.frame, model, model.encoder.reader(table.cells), ["cluster", "distance"]
-    )
+    reader = model.encoder.reader(table.cells)
+    ours = predictions(table.frame, wanted.with_safe_names(model), reader, wanted.kinds)
     named = [value.alias(name) for value, name in zip(ours, wanted.added, strict=True)]
     rows = by_rows(table.frame).select(*map(column, wanted.kept), *named)
     writer = rows.write.format(wanted.format)

@@ -4,48 +4,26 @@ from __future__ import annotations
 
 import csv
 import io
-import json
-import re
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kmeans_spark.core.errors import InputError, NoRows
-from kmeans_spark.features.cells import PLAIN_NUMBER
 from kmeans_spark.io.csv.parsing import decoded
 from kmeans_spark.io.csv.reading import reading_of
 from kmeans_spark.io.csv.sniffing import head_text
 from kmeans_spark.io.options import ReadOptions
-from kmeans_spark.io.sinks.assignments import csv_lines
+from kmeans_spark.io.sinks.csv_text import as_written, table_csv
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.start import Start
-
-# Text that a spreadsheet would run gets an apostrophe in front. So does such text that already has
-# some, so that exactly one can be taken off again.
-_FORMULA = re.compile(rf"(?!{PLAIN_NUMBER}$)'*(\s*[-+=@]|[\t\r])")
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-def _as_written(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None else _as_text(value) if isinstance(value, str) else json.dumps(value)
 
 
 def centers_csv(model: Model, number_column: str) -> bytes:
     table = model.center_table()
     while number_column in table.column_names:
         number_column += "_"
-    columns = {number_column: range(model.k)} | table.to_pydict()
-    texts = [[_as_text(name), *map(_cell, values)] for name, values in columns.items()]
-    return bytes(csv_lines([pa.chunked_array([cells]) for cells in texts]))
+    return table_csv({number_column: range(model.k)} | table.to_pydict())
 
 
 def read_centers(
@@ -63,7 +41,7 @@ def read_centers(
     else:
         csv.field_size_limit(max(csv.field_size_limit(), len(data)))  # a cell may hold a long list
         with decoded(io.BytesIO(data), "utf-8", name) as text:
-            rows = [[*map(_as_written, row)] for row in csv.reader(text) if row]
+            rows = [[*map(as_written, row)] for row in csv.reader(text) if row]
         if _is_ours(rows, input_names, number_column):
             table = pa.table({cells[0]: cells[1:] for cells in [*zip(*rows, strict=True)][1:]})
             return Start(table), table.column_names
@@ -95,5 +73,5 @@ def _any_table(data: bytes, name: str) -> Start:
     layout = reading.layout
     schema = pa.schema([(column, pa.string()) for column in layout.names])
     cells = pa.Table.from_batches(layout.batches(io.BytesIO(data), name), schema).to_pydict()
-    table = pa.table({_as_written(n): [*map(_as_written, column)] for n, column in cells.items()})
+    table = pa.table({as_written(n): [*map(as_written, column)] for n, column in cells.items()})
     return Start(table, reading.cells, by_position=not layout.header)
