@@ -67,6 +67,8 @@ class NumericProfile:
         return (self.means.effects * self.effects < 0) & (abs(self.effects) >= NOTABLE)
 
     def phrase(self, cluster: int, exact: bool) -> str:
+        if np.isnan(self.means.clusters[cluster]):  # every value was filled in
+            return f"{short(self.name)}: (empty)"
         text = f"{level(self.effects, cluster)} {short(self.name)}"
         text = "typically " * bool(self._mean_misleads[cluster]) + text
         return f"{text} ({self.comparison(cluster).value})" if exact else text

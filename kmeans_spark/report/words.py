@@ -19,7 +19,7 @@ MOST_NAMED = 6  # columns in one sentence
 NOTABLE = 0.45  # standard deviations from the mean; about Cohen's "medium" effect
 VERY = 2.0  # standard deviations from the mean at which "high" becomes "very high"
 FEWEST_PHRASES, MOST_PHRASES = 2, 3  # in a description
-LEADING = 0.4  # a feature with this share of the best one's separation is named even if medium
+LEADING = 0.4  # of the greatest variance between clusters; features with so much made the clusters
 SHORT_RANGE = 0.61  # `scale auto` clips a column of two or three values to a range below this
 
 
@@ -109,6 +109,7 @@ def describe(features: Sequence[Feature], weights: Array) -> list[str]:
         chosen = [at for at in strongest if sizes[cluster, at] >= notable[cluster]]
         if len(chosen) < FEWEST_PHRASES:
             chosen = [*dict.fromkeys([*chosen, *leading[:MOST_PHRASES]])][:MOST_PHRASES]
+        chosen.sort(key=lambda at: between[at] < LEADING)  # what made the clusters comes first
         return [features[at].phrase(cluster, exact) for at in chosen]
 
     plain = {at: phrases(at, exact=False) for at in np.flatnonzero(weights).tolist()}

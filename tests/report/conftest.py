@@ -25,9 +25,9 @@ def rng():
 def fit():
     """`fit(columns, k=2)` gives the table, its model and the summary."""
 
-    def run(columns, **settings):
+    def run(columns, judged=False, **settings):
         table = ArrowTable(pa.table(columns)) if isinstance(columns, dict) else columns
-        with train(table, Settings(**settings)) as trained:
+        with train(table, Settings(**settings), judged=judged) as trained:
             return table, trained.model, fit_summary(trained)
 
     return run

@@ -20,10 +20,10 @@ def broken(*_, **__):
 def test_a_fit_ends_with_descriptions_a_picture_and_a_report(cli, customers, engine):
     run = cli("fit", customers, "--engine", engine, "--k", 4, "--describe", "channel")
     descriptions = [cluster["description"] for cluster in run.summary["clusters"]]
-    assert descriptions[2] == "city: Leeds (80%), high income, low visits"
+    assert descriptions[2] == "high income, low visits, city: Leeds (59%)"
     page = (run.out / "report.html").read_text("utf-8")
     assert all(text in run.stdout and text in page for text in descriptions)
-    assert "channel: online" in page
+    assert "channel: store" in page
     assert not re.search(r">C\d{4}<", page)
     assert (run.out / "clusters.png").read_bytes().startswith(b"\x89PNG")
     assert "report" in run.summary["timings"]

@@ -8,9 +8,10 @@ import subprocess
 import numpy as np
 import pytest
 
+from kmeans_spark.core.selection.structure import Structure
 from kmeans_spark.features.table import ArrayTable
 from kmeans_spark.report.charts import Leaf, tree
-from kmeans_spark.report.page import model_html
+from kmeans_spark.report.page import STRUCTURES, model_html
 from kmeans_spark.report.view import Report
 
 MARKUP = "<script>document.title='x'</script> $x$ [bold]"
@@ -53,7 +54,8 @@ def awkward(rng):
 def test_chromium_shows_names_as_text_and_nothing_overflows_a_phone(report, awkward, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not installed")
-    page = report(awkward, k="3..5", bisecting=True, describe="<i>about", label="<u>label").html()
+    columns = {"describe": "<i>about", "label": "<u>label", "cluster_names": ["=<b>$a$"]}
+    page = report(awkward, k="3..5", bisecting=True, judged=True, **columns).html()
     frames = "".join(
         f'<iframe width={w} srcdoc="{html.escape(page)}"></iframe>' for w in (360, 1200)
     )
@@ -71,6 +73,26 @@ def test_chromium_shows_names_as_text_and_nothing_overflows_a_phone(report, awkw
         assert (seen["overflow"], seen["scripts"], seen["cards"]) == (0, 0, 3)
         assert seen["picture"] > 1000
         assert all(text in seen["text"] for text in (MARKUP, "<i>about: <i>", "against <u>label"))
+        assert "=<b>$a$" in seen["text"]
+
+
+def test_the_page_says_how_far_the_fit_can_be_trusted_and_how_it_was_prepared(fit, rng):
+    groups = np.arange(300) % 3
+    spend = rng.lognormal(groups, 0.5)
+    spend[:15] = np.nan
+    columns = {"spend": spend, "age": rng.normal(20 + 20 * groups, 2)}
+    table, model, summary = fit(columns, k="auto", judged=True)
+    text = html.unescape(re.sub("<[^>]*>", " ", Report.of(table, model, summary).html()))
+    text, choice = " ".join(text.split()), summary["k_choice"]
+    assert f"{choice['text']} Runners-up: k = {choice['runners_up'][0]}" in text
+    assert STRUCTURES[summary["structure"]] in text
+    for cluster in summary["clusters"]:
+        assert f"{cluster['stability']['word']}, {cluster['stability']['figure']:.2f}" in text
+    assert re.search(r"spend compressed \S+ \S+ 5.0%", text)
+
+
+def test_every_verdict_has_its_words():
+    assert set(STRUCTURES) == {verdict.value for verdict in Structure}
 
 
 def test_the_page_refers_to_nothing_outside_itself(report, shops):

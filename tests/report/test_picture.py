@@ -59,6 +59,21 @@ def test_dollar_signs_are_not_read_as_mathematics(report):
     assert made.plot().axes[1].get_ylabel() == "$x$"
 
 
+def test_a_cluster_name_stays_text_in_the_legend(report):
+    made = report({"x": [1.0, 2, 3, 9]}, k=2, cluster_names=[r"=$\nonsense{$"])
+    assert made.png().startswith(b"\x89PNG")
+    assert r"=$\nonsense{$ · low x" in [text.get_text() for text in made.plot().texts]
+
+
+def test_a_compressed_axis_is_labelled_in_the_tables_units(report, rng):
+    spend = np.sort(rng.lognormal(5, 1.2, 500))
+    axes = report({"spend": spend, "age": rng.normal(size=500)}, k=3).plot().axes[1]
+    drawn = np.sort(axes.collections[0].get_offsets()[:, 0])
+    values = [float(label.get_text().replace(",", "")) for label in axes.get_xticklabels()]
+    assert len(values) > 4
+    assert np.interp(values[1:-1], spend, drawn) == pytest.approx(axes.get_xticks()[1:-1], abs=0.01)
+
+
 def test_chinese_names_are_drawn_with_a_font_that_has_them(report):
     if not (shutil.which("fc-list") and subprocess.check_output(["fc-list", ":lang=zh"])):
         pytest.skip("this machine has no Chinese font")
