@@ -82,7 +82,7 @@ def test_mirrored_files_converge_on_the_command_line(cli, engine, request, tmp_p
         pq.write_table(pa.table(columns(half)), tmp_path / f"rows/{at}.parquet")
     pq.write_table(pa.table(columns(START)), tmp_path / "start.parquet")
     options = ["--init", tmp_path / "start.parquet", "--no-report", "--no-assignments"]
-    summary = cli("fit", tmp_path / "rows", *options, "--engine", engine).summary
+    summary = cli("fit", tmp_path / "rows", *options, "--scale", "none", "--engine", engine).summary
     assert summary["iterations"] == textbook(rows).n_iter_
 
 

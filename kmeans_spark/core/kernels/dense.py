@@ -3,6 +3,7 @@
 Costs are estimated for eight rows by sixteen centers at a time, with a known error. Where that
 error leaves the winner in doubt, the contenders are compared in float64. A *key* is an estimate
 whose lowest bits are replaced by its center's slot, so that the least key also names the winner.
+Wide rows are estimated by `products.py`.
 """
 
 from functools import lru_cache
@@ -12,7 +13,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, prefetch_row
 from kmeans_spark.core.distance import row_cost
-from kmeans_spark.core.kernels import simd
+from kmeans_spark.core.kernels import products, simd
 from kmeans_spark.core.kernels.compiling import inlined, kernel
 from kmeans_spark.core.kernels.simd import GRID_ROWS, PACK
 from kmeans_spark.core.pruning.bounds import ROUND_DOWN, ROUND_UP
@@ -38,6 +39,7 @@ class _Tile(NamedTuple):
     second: Array  # (rows,) int32: the second least
     winner: Array  # (rows,) int32: the group of the least
     abs_error: Array  # (rows,) float32: as in `PackedCenters`, of the row's best center
+    shortfalls: Array  # (rows,) float32: if quantized, what the least estimate may lack
     lengths: Array  # (rows,) float32: bounds, before they are stored
     limits: Array  # (rows,) float32: a center estimated at or under this may be the nearest
 
@@ -49,7 +51,7 @@ def tile_for(thread: int, width: int, categorical: int, groups: int) -> _Tile:
     numbers, codes = np.empty((size, width), "f4"), np.empty((size, categorical), "i4")
     starts, members = np.empty((2, size + PACK), "i8"), np.empty((groups, size + PACK), "u4")
     counts, keys = np.empty(groups, "i8"), np.empty((groups + 1, 2, size + PACK), "i4")
-    per_row = *np.empty((3, size), "i4"), *np.empty((3, size), "f4")
+    per_row = *np.empty((3, size), "i4"), *np.empty((4, size), "f4")
     return _Tile(numbers, codes, starts, members, counts, keys, *per_row)
 
 
@@ -81,7 +83,12 @@ def _gather(numbers: Array, codes: Array, rows: Array, size: int, packed: Any, t
         origin = packed.origin[column]
         for i in range(size):
             tile.numbers[i, column] = (numbers[np.uint32(rows[i]), column] - origin) * packed.scale
-    for i in range(0 if narrow else size):
+    for i in range(size if packed.quantized else 0):
+        soon = np.int64(rows[min(i + 2, len(rows) - 1)]) * numbers.shape[1]  # a whole row
+        for column in range(0, numbers.shape[1], 64 // numbers.itemsize):
+            simd.prefetch(numbers, soon + column)
+        products.quantize(numbers[np.uint32(rows[i])], packed.origin, packed.scale, tile.numbers[i])
+    for i in range(0 if narrow or packed.quantized else size):
         prefetch_row(numbers, rows, i)
         row = np.uint32(rows[i])
         for column in range(numbers.shape[1]):
@@ -118,6 +125,8 @@ def _list_members(rows: Array, size: int, packed: Any, bounds: Any, fresh: bool,
 @inlined
 def _pack_costs(pack: int, at: int, squared: bool, packed: Any, tile: Any) -> Any:
     """The grid of costs of the eight members from `at` on, at one pack's centers."""
+    if packed.quantized:
+        return products.costs(pack, at, packed, tile)
     width = tile.numbers.shape[1]
     total = simd.repeated(packed.start, pack * PACK)
     for column in range(width):
@@ -182,9 +191,12 @@ def _decide(
     for i in range(size):
         slot = np.uint64(packed.edges[np.uint32(groups[i])] * PACK + (keys[i] & packed.tag_mask))
         labels[i], abs_errors[i] = packed.center_in[slot], packed.abs_error[slot]
+        if packed.quantized:
+            tile.shortfalls[i] = products.shortfall(i, slot, packed, tile)
     doubts = 0
     for i in range(size):  # on its own, this loop vectorizes
         cost = simd.float_of(min(np.int32(keys[i] | packed.tag_mask), np.int32(INFINITE_KEY)))
+        cost = cost + tile.shortfalls[i] if packed.quantized else cost
         uppers[i] = (np.sqrt(cost) if squared else cost) * more + abs_errors[i]
         limit = (uppers[i] + abs_errors[i]) * more * more
         limits[i] = limit * limit if squared else limit
@@ -205,20 +217,23 @@ def _settle(exact: Any, row: int, i: int, limit: Any, packed: Any, tile: Any) ->
     """Compare in float64 the centers estimated within `limit`. The lowest number wins a tie."""
     numbers, codes, centers, terms = exact
     for at in range(GRID_ROWS):
-        tile.starts[0, at], tile.starts[1, at] = i * numbers.shape[1], i * codes.shape[1]
+        tile.starts[0, at], tile.starts[1, at] = i * tile.numbers.shape[1], i * codes.shape[1]
     limits = simd.filled(limit if limit < simd.float_of(LARGEST_KEY) else INFINITY)
     best, winner, tied = np.inf, np.int32(0), False
-    for pack in range(packed.edges[-1]):
-        bits = simd.at_most(_pack_costs(pack, 0, terms[0], packed, tile), limits)
-        while bits:
-            center = packed.center_in[pack * PACK + simd.lowest_bit(bits)]
-            bits &= bits - np.uint64(1)
-            if center < 0:
-                continue
-            cost = row_cost(numbers, codes, row, centers, np.int64(center), terms)
-            tied = cost == best < np.inf or (tied and cost > best)
-            if cost < best or (cost == best and center < winner and tied):
-                best, winner = cost, center
+    for group in range(len(tile.counts)):
+        if _key_floor(tile.keys[group, 0, i], packed) > limit:
+            continue
+        for pack in range(packed.edges[group], packed.edges[group + 1]):
+            bits = simd.at_most(_pack_costs(pack, 0, terms[0], packed, tile), limits)
+            while bits:
+                center = packed.center_in[pack * PACK + simd.lowest_bit(bits)]
+                bits &= bits - np.uint64(1)
+                if center < 0:
+                    continue
+                cost = row_cost(numbers, codes, row, centers, np.int64(center), terms)
+                tied = cost == best < np.inf or (tied and cost > best)
+                if cost < best or (cost == best and center < winner and tied):
+                    best, winner = cost, center
     return winner, tied
 
 

@@ -30,9 +30,10 @@ class CenterIndex:
     step: int = 0  # how many indexes came before this one in its run
 
     @staticmethod
-    def of(distance: Distance, centers: Centers, groups: int = 1) -> CenterIndex:
-        drift = np.zeros(len(centers) + groups, np.float32)
-        return CenterIndex(distance, frozen(centers), Packing.of(distance, centers, groups), drift)
+    def of(distance: Distance, centers: Centers, groups: int | None = None) -> CenterIndex:
+        packing = Packing.of(distance, centers, groups)
+        drift = np.zeros(len(centers) + packing.groups, np.float32)
+        return CenterIndex(distance, frozen(centers), packing, drift)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the cached forms of the centers, which are quicker to rebuild than to send."""
@@ -81,7 +82,8 @@ class CenterIndex:
         numbers, codes, packing = block.numbers, block.codes, self.packing
         if block.sparse:
             return rows, *sparse.search(numbers, rows, self._for_sparse, bounds, packing.scale)
-        tile = dense.tile_for(get_ident(), numbers.shape[1], codes.shape[1], packing.groups)
+        packed = self._for_dense
+        tile = dense.tile_for(get_ident(), packed.numbers.shape[1], codes.shape[1], packing.groups)
         labels = np.empty(len(rows), np.int32)
         exact = numbers, codes, frozen(self.centers), self.distance.terms
-        return rows, labels, dense.search(exact, rows, self._for_dense, bounds, fresh, tile, labels)
+        return rows, labels, dense.search(exact, rows, packed, bounds, fresh, tile, labels)

@@ -12,18 +12,20 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Centers, frozen
 from kmeans_spark.core.distance import Distance, category_cost, wide_cost
+from kmeans_spark.core.kernels import products
 from kmeans_spark.core.kernels.compiling import kernel
 from kmeans_spark.core.kernels.simd import FAR, PACK, ROUNDING, TINY
 
 SAMPLED_CENTERS = 256  # enough to choose the origin and the scale
+SEARCH_GROUPS = 16  # of wide centers in a single search, so that a doubt rereads only a few
 
 
 class PackedCenters(NamedTuple):
     """One set of centers. A slot is a position in a pack; spare slots hold no center."""
 
-    numbers: Array  # (packs, d, PACK) float32: (center - origin) x scale
+    numbers: Array  # (packs, d, PACK) float32: (center - origin) x scale, or that quantized
     categories: Array  # (packs, c + codes, PACK) float32: costs; each column's unseen code first
-    start: Array  # (slots,) float32: 0, or infinity in a spare slot
+    start: Array  # (slots,) float32: 0, or if quantized the squared length; infinity if spare
     abs_error: Array  # (slots,) float32: the rounding error of a distance from this center
     tag_mask: int  # the low bits of an estimated cost that hold its slot within the group
     center_in: Array  # this and the rest are the fields of `Packing`
@@ -31,6 +33,7 @@ class PackedCenters(NamedTuple):
     edges: Array
     origin: Array
     scale: float
+    quantized: bool | None
 
 
 class Packing(NamedTuple):
@@ -41,9 +44,11 @@ class Packing(NamedTuple):
     edges: Array  # (groups + 1,) the first pack of each group
     origin: Array  # (d,)
     scale: float
+    quantized: bool | None  # see `products.py`; None, not False, so that numba compiles it apart
 
     @staticmethod
-    def of(distance: Distance, centers: Centers, groups: int = 1) -> Packing:
+    def of(distance: Distance, centers: Centers, groups: int | None) -> Packing:
+        """Without `groups`, for a single search, in which it does not matter who shares a group."""
         k, width = len(centers), centers.shape[1] - distance.categorical
         packs, numbers = -(-k // PACK), centers[:, :width]
         # Medians, so that one far center does not cost all the others their precision.
@@ -52,13 +57,20 @@ class Packing(NamedTuple):
         sizes = sorted(np.abs(some - origin).max(axis=1, initial=0.0).tolist())
         mismatch = (distance.gamma * distance.terms[3].max(initial=0.0)) ** 0.5
         typical = max(sizes[len(some) // 2] or sizes[-1], mismatch)
-        edges = np.array([group * packs // groups for group in range(groups + 1)])
+        middle = products.origin_for(distance, centers)
+        origin, quantized = (origin, None) if middle is None else (middle, True)
+        count = groups or (min(packs // 2, SEARCH_GROUPS) if quantized else 1)
+        edges = np.array([group * packs // count for group in range(count + 1)])
         center_in = np.full(packs * PACK, -1, np.int32)
-        center_in[:k] = _neighbors_together(numbers, np.arange(k), edges * PACK)
+        center_in[:k] = np.arange(k)
+        if groups:
+            shells = 2 if quantized else 0
+            center_in[:k] = _neighbors_together(numbers, center_in[:k], edges * PACK, shells)
         group_of = np.zeros(k, np.int32)
         for edge in edges[1:-1]:
             group_of[center_in[edge * PACK : k]] += 1
-        return Packing(center_in, group_of, edges, origin, 1 / max(float(typical) or 1.0, 1e-150))
+        scale = 1 / max(float(typical) or 1.0, 1e-150)
+        return Packing(center_in, group_of, edges, origin, scale, quantized)
 
     @property
     def groups(self) -> int:
@@ -66,15 +78,19 @@ class Packing(NamedTuple):
 
     def pack(self, distance: Distance, centers: Centers) -> PackedCenters:
         packs, codes = int(self.edges[-1]), distance.categorical + len(distance.levels)
+        cells = products.cells(len(self.origin)) if self.quantized else len(self.origin)
         packed = PackedCenters(
-            _aligned((packs, len(self.origin), PACK)),
+            _aligned((packs, cells, PACK)),
             _aligned((packs, codes, PACK)),
             np.empty(packs * PACK, np.float32),
             np.empty(packs * PACK, np.float32),
             (1 << (-(-packs // self.groups) * PACK - 1).bit_length()) - 1,
             *self,
         )
-        _fill(frozen(centers), distance.terms, frozen(distance.offsets), packed)
+        if packed.quantized:
+            _fill_quantized(frozen(centers), packed, np.empty(cells, np.float32))
+        else:
+            _fill(frozen(centers), distance.terms, frozen(distance.offsets), packed)
         return packed
 
 
@@ -88,19 +104,25 @@ def _aligned(shape: tuple[int, ...]) -> Array:
     return memory[skip : skip + size].reshape(shape)
 
 
-def _neighbors_together(numbers: Array, members: Array, edges: Array) -> Array:
-    """Order the centers like a k-d tree, halving them across their longest direction."""
+def _neighbors_together(numbers: Array, members: Array, edges: Array, shells: int) -> Array:
+    """Order the centers like a k-d tree, halving them across their longest direction.
+
+    The first `shells` levels part the inner from the outer instead. In many dimensions the inner
+    centers are near to every row, so they are best kept in few groups.
+    """
     if len(edges) <= 2 or not numbers.shape[1]:
         return members
     points = numbers[members]
     points -= points.mean(axis=0)
-    direction = points[np.argmax(np.einsum("ij,ij->i", points, points))]
-    members = members[np.argsort(np.einsum("ij,j->i", points, direction), kind="stable")]
+    lengths = np.einsum("ij,ij->i", points, points)
+    places = lengths if shells > 0 else np.einsum("ij,j->i", points, points[np.argmax(lengths)])
+    members = members[np.argsort(places, kind="stable")]
     del points
     half = len(edges) // 2
     cut = edges[half] - edges[0]
-    first = _neighbors_together(numbers, members[:cut], edges[: half + 1])
-    return np.concatenate([first, _neighbors_together(numbers, members[cut:], edges[half:])])
+    first = _neighbors_together(numbers, members[:cut], edges[: half + 1], shells - 1)
+    second = _neighbors_together(numbers, members[cut:], edges[half:], shells - 1)
+    return np.concatenate([first, second])
 
 
 @kernel
@@ -135,9 +157,20 @@ def _fill(centers: Array, terms: Any, offsets: Array, packed: Any) -> None:
 
 
 @kernel
+def _fill_quantized(centers: Array, packed: Any, cells: Array) -> None:
+    for slot, center in enumerate(packed.center_in):
+        packed.start[slot] = packed.abs_error[slot] = np.inf
+        if center >= 0:
+            products.quantize(centers[center], packed.origin, packed.scale, cells)
+            for cell in range(len(cells)):
+                packed.numbers[slot // PACK, cell, slot % PACK] = cells[cell]
+            packed.start[slot], packed.abs_error[slot] = cells[-1], TINY
+
+
+@kernel
 def add_drift(before: Array, after: Array, terms: Any, packing: Any, drift: Array) -> float:
     """Add each center's move, and each group's longest, to `drift`, rounding up."""
-    (squared, gamma, levels, weights), (center_in, _, edges, origin, scale) = terms, packing
+    (squared, gamma, levels, weights), (center_in, _, edges, origin, scale, _) = terms, packing
     k, width, longest = len(after), len(origin), 0.0
     for group in range(len(edges) - 1):
         furthest = 0.0

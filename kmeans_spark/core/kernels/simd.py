@@ -17,6 +17,7 @@ TINY = 1e-17  # a distance whose square underflows in float32
 ROUNDING = 2.0**-21  # eight float32 roundings: a safe relative error for any one step
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), PACK), ir.VectorType(_I32, PACK)
+_FENCE = "llvm.arithmetic.fence.v16f32"
 _grid = array_type(_FLOATS, GRID_ROWS)
 
 
@@ -79,6 +80,33 @@ def add(builder: Any, a: Any, b: Any) -> Any:
 @instruction(_grid)
 def subtract(builder: Any, a: Any, b: Any) -> Any:
     return list(map(builder.fsub, a, b))
+
+
+@instruction(_grid)
+def multiply(builder: Any, a: Any, b: Any) -> Any:
+    return list(map(builder.fmul, a, b))
+
+
+@instruction(_grid)
+def add_pair_products(builder: Any, totals: Any, a: Any, b: Any) -> Any:
+    """Each lane of `a` and `b` is two int16, and of `totals` an int32. One instruction on x86."""
+    short, wide = (ir.VectorType(ir.IntType(bits), 2 * PACK) for bits in (16, 32))
+
+    def added(total: Any, *factors: Any) -> Any:
+        each = builder.mul(*(builder.sext(builder.bitcast(x, short), wide) for x in factors))
+        halves = (_INTS([*range(start, 2 * PACK, 2)]) for start in (0, 1))
+        pairs = builder.add(*(builder.shuffle_vector(each, each, half) for half in halves))
+        # Without a fence, LLVM may regroup the two sums and then miss the instruction.
+        pairs = _call(builder, _FENCE, _FLOATS, builder.bitcast(pairs, _FLOATS))
+        summed = builder.add(builder.bitcast(total, _INTS), builder.bitcast(pairs, _INTS))
+        return builder.bitcast(summed, _FLOATS)
+
+    return list(map(added, totals, a, b))
+
+
+@instruction(_grid)
+def as_floats(builder: Any, integers: Any) -> Any:
+    return [builder.sitofp(builder.bitcast(vector, _INTS), _FLOATS) for vector in integers]
 
 
 @instruction(_grid)
