@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pyspark.ml import Estimator, Model
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, MLReadable, MLWritable
+from pyspark.sql import functions as F
 
 from kmeans_spark.core.errors import InputError, near_miss
 from kmeans_spark.features.reader import Column
@@ -21,11 +22,13 @@ from kmeans_spark.features.table import array_as_table
 from kmeans_spark.io.persistence.pyspark_ml import ModelReader, ModelWriter
 from kmeans_spark.model import model as plain
 from kmeans_spark.model.evaluation import assess
+from kmeans_spark.model.naming import with_names
 from kmeans_spark.model.outputs import predict_columns
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import Summary, fit_summary
 from kmeans_spark.model.training import train
 from kmeans_spark.report.methods import Showable
+from kmeans_spark.report.words import described
 from kmeans_spark.spark import params
 from kmeans_spark.spark.frames import FrameTable, by_rows, column, kind_of, predictions
 
@@ -70,20 +73,36 @@ class ClusteringSummary:
     def trainingCost(self) -> float:
         return float(self.details["cost"])
 
+    @property
+    def clusterStability(self) -> list[float | None]:
+        """From 0 to 1, if the fit had `computeStability`."""
+        return [(cluster["stability"] or {}).get("figure") for cluster in self.details["clusters"]]
+
 
 class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any], Showable):
     def __init__(self, model: plain.Model) -> None:
         super().__init__()
-        self._model = model
+        self._fitted = model
         self._summary: ClusteringSummary | None = None
 
     def __repr__(self) -> str:
-        sizes = f"k={self._model.k}, numFeatures={self.numFeatures}"
+        sizes = f"k={self._fitted.k}, numFeatures={self.numFeatures}"
         return f"{type(self).__name__}: uid={self.uid}, {sizes}"
 
     @property
+    def _model(self) -> plain.Model:  # type: ignore[override]
+        """With the names that `clusterNames` gives now."""
+        with self._wording.errors():
+            return with_names(self._fitted, self._value("clusterNames"))
+
+    @property
+    def modelId(self) -> str:
+        """Equal for models that predict alike."""
+        return self._fitted.id
+
+    @property
     def numFeatures(self) -> int:
-        return int(self._model.centers.shape[1])
+        return int(self._fitted.centers.shape[1])
 
     @property
     def hasSummary(self) -> bool:
@@ -97,18 +116,18 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
 
     def clusterCenters(self) -> list[Any]:
         """One array per cluster, in the features' own units and order."""
-        return list(self._model.center_array())
+        return list(self._fitted.center_array())
 
     def predict(self, value: Any) -> int:
         """The cluster of one Vector, or of one sequence of the features' values."""
-        encoder = self._model.encoder
+        encoder = self._fitted.encoder
         values = value.toArray() if hasattr(value, "toArray") else value
         with self._wording.errors():
             row = np.array([list(values)], object if encoder.categorical else np.float64)
             table = array_as_table(row, encoder.names, encoder.numeric, "The features")
             reader = encoder.reader()
             columns = [table[name].combine_chunks() for name in reader.names]
-            return predict_columns(self._model, reader, ["cluster"], columns)[0][0].as_py()
+            return predict_columns(self._fitted, reader, ["cluster"], columns)[0][0].as_py()
 
     def computeCost(self, dataset: Any) -> float:
         """The cost of these rows at their nearest centers."""
@@ -144,18 +163,23 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
             "scale": encoder.scaling,
             "handleInvalid": "keep" if encoder.missing == "skip" else encoder.missing,
         }
+        if model.names:
+            values["clusterNames"] = list(model.names)
         if stage:
             restored._resetUid(stage["uid"])
             values = stage["paramMap"]
         return restored._set(**{name: values[name] for name in values if restored.hasParam(name)})
 
     def _transform(self, dataset: Any) -> Any:
+        names = self._added(dataset)
         with self._wording.errors():
             model = self._reading(dataset)
-        names, dataset = self._added(dataset), by_rows(dataset)
-        kinds = ["cluster", *(kind for kind in names if kind != "cluster")]
+        if "name" in names:  # described in the words of the columns that it was fitted on
+            model = model.described(described(self._fitted).descriptions)
+        dataset = by_rows(dataset)
+        kinds = ["cluster", *(kind for kind in names if kind not in ("cluster", "model_id"))]
         columns = predictions(dataset, model, model.encoder.reader(), kinds, self._wording)
-        values = dict(zip(kinds, columns, strict=True))
+        values = dict(zip(kinds, columns, strict=True)) | {"model_id": F.lit(self.modelId)}
         if self.getOrDefault("handleInvalid") == "skip":
             dataset = dataset.where(values["cluster"].isNotNull())
         return dataset.select("*", *(values[kind].alias(name) for kind, name in names.items()))
@@ -174,10 +198,13 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
             else:
                 model = model.renamed(names)
         missing = self._choice("handleInvalid")
-        if missing == "impute" and encoder.numeric and encoder.fill is None:
-            raise InputError(
-                "handleInvalid can be impute only if it was so in the fit, which learns the values."
-            )
+        if missing in ("impute", "auto") and encoder.numeric and encoder.fill is None:
+            if missing == "impute" or model.training.settings.get("missing") != "auto":
+                raise InputError(
+                    f"handleInvalid can be {missing} only if the fit learned values to fill in. "
+                    "Fit again with it."
+                )
+            missing = "skip"  # what auto came to in the fit, on a single column or sparse rows
         return replace(model, encoder=replace(model.encoder, missing=missing))
 
     def _to_show(self, data: Any) -> tuple[Any, plain.Model, Summary | None]:
@@ -209,9 +236,12 @@ class ClusteringEstimator(
         self._added(dataset)
         centers = self._value("initialCenters")
         start = Start(None if centers is None else np.array(centers, object))
-        with self._wording.errors(), train(FrameTable(dataset), self._settings(), start) as trained:
-            model, details = self.model_class(trained.model), fit_summary(trained, self._wording)
+        table, judged = FrameTable(dataset), self.getOrDefault("computeStability")
+        with self._wording.errors(), train(table, self._settings(), start, judged=judged) as fit:
+            model, details = self.model_class(fit.model), fit_summary(fit, self._wording)
         self._copyValues(model._resetUid(self.uid))
+        if isinstance(self.getOrDefault("k"), str):
+            model._set(k=fit.model.k)
         model._summary = ClusteringSummary(details, model.copy(), dataset)
         for warning in details["warnings"]:
             logging.getLogger("kmeans_spark").warning(warning)
@@ -239,7 +269,7 @@ class KPrototypesModel(ClusteringModel, params.KPrototypesParams):
 
     def getGamma(self) -> float:
         """The gamma that the fit used."""
-        return self._model.gamma
+        return self._fitted.gamma
 
 
 class KMeans(ClusteringEstimator, params.KMeansParams):

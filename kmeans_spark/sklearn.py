@@ -29,19 +29,32 @@ from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.stopping import MAX_ITER, best_of
 from kmeans_spark.features.table import WEIGHT, ArrayTable, ArrowTable
 from kmeans_spark.io.persistence.models import load_model, save_model
-from kmeans_spark.io.sources.arrays import FEATURES, as_table
+from kmeans_spark.io.sources.arrays import FEATURES, as_table, column_settings
 from kmeans_spark.io.stores import locate
 from kmeans_spark.model import storage
+from kmeans_spark.model.findings import fit_warnings
 from kmeans_spark.model.model import Assigned, Model
+from kmeans_spark.model.naming import with_names
+from kmeans_spark.model.outputs import output_columns
 from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.start import Start
-from kmeans_spark.model.summary import fit_warnings
+from kmeans_spark.model.summary import fit_summary
 from kmeans_spark.model.training import Trained, train
 from kmeans_spark.report.methods import Showable
+from kmeans_spark.report.words import described
 
 __all__ = ["BisectingKMeans", "KMeans", "KMedians", "KModes", "KPrototypes"]
 
-_AS_SETTINGS = ("max_iter", "tol", "scale", "distance", "gamma", "levels", "missing")
+_AS_SETTINGS = (
+    "max_iter",
+    "tol",
+    "scale",
+    "distance",
+    "gamma",
+    "levels",
+    "missing",
+    "cluster_names",
+)
 _SETTING_OF = {"n_clusters": "k", "random_state": "seed"}  # other parameters are named alike
 
 
@@ -53,13 +66,16 @@ class _Clusterer(
 
     _algorithm: ClassVar[str] = "kmeans"
     _bisecting: ClassVar[bool] = False
-    n_clusters: int = 8
+    n_clusters: int | str = 8
     _: KW_ONLY
     init: Any = "auto"
     n_init: Any = "auto"
     max_iter: int = MAX_ITER
     tol: float = 0.0
     random_state: Any = None
+    feature_weights: Any = None
+    cluster_names: Any = None
+    compute_stability: bool = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         with self._wording.errors():
@@ -67,15 +83,21 @@ class _Clusterer(
             settings = self._settings(table, sample_weight is not None)
             if isinstance(settings.k, int) and table.rows < settings.k:
                 raise InputError(f"n_samples={table.rows} should be >= n_clusters={settings.k}.")
+            judged = bool(self.compute_stability)
+            scored = judged or not isinstance(settings.k, int)
 
             def fit_from(start: Start) -> Trained:
-                with train(table, settings, start, scored=False) as trained:
+                with train(table, settings, start, scored=scored, judged=judged) as trained:
                     return trained
 
             best = best_of(map(fit_from, self._starts(X, settings)), lambda t: t.fitted.run)
         for warning in fit_warnings(best):
             warnings.warn(self._wording.of(warning), ConvergenceWarning, stacklevel=2)
         self._adopt(best.model, table.schema if isinstance(table, ArrowTable) else None)
+        self.summary_ = fit_summary(best, self._wording) if scored else None
+        if judged:
+            figures = best.fitted.stability or [None] * best.model.k
+            self.stability_: Array | None = np.array(figures, float)
         model, engine = best.model, cast(LocalEngine, best.engine)
         labels = in_threads(lambda shard: _labels(model, model.assign(shard.raw)), engine.shards)
         self.labels_ = np.concatenate(list(labels))
@@ -87,6 +109,29 @@ class _Clusterer(
     def predict(self, X: Any) -> Array:
         """Each row's cluster; -1 for a row that the `missing` rule skips."""
         return np.concatenate(self._each_block(X, None, _labels))
+
+    def predict_name(self, X: Any) -> Array:
+        """Each row's cluster as in `cluster_names_`; None for a skipped row."""
+        return np.array([*self.cluster_names_, None], object)[self.predict(X)]
+
+    def margin(self, X: Any) -> Array:
+        """How much further each row's second-nearest center is; NaN for a skipped row."""
+        return self._output(X, "margin", np.nan)
+
+    def is_outlier(self, X: Any) -> Array:
+        """Whether each row is far from its center; False for a skipped row."""
+        return self._output(X, "outlier", False)
+
+    @property
+    def cluster_names_(self) -> list[str]:
+        """Each cluster's name, or else a description of its center."""
+        return described(self._named()).cluster_names
+
+    @property
+    def model_id_(self) -> str:
+        """Equal for models that predict alike."""
+        check_is_fitted(self)
+        return self._model.id
 
     def transform(self, X: Any) -> Array:
         """Each row's distance to each center."""
@@ -110,8 +155,7 @@ class _Clusterer(
         self, path: str | PathLike[str], overwrite: bool = False, format: str = "internal"
     ) -> None:
         """Save for all three interfaces, or with format="mllib" for MLlib's KMeansModel."""
-        check_is_fitted(self)
-        files = storage.files_in(format, self._model)
+        files = storage.files_in(format, self._named())
         save_model(*locate(fspath(path)), files, overwrite)
 
     @classmethod
@@ -122,6 +166,7 @@ class _Clusterer(
         estimator, encoder = cls(), model.encoder
         saved = model.training.settings | {"distance": model.distance, "scale": encoder.scaling}
         saved |= {"n_clusters": model.k, "random_state": saved.get("seed")}
+        saved["cluster_names"] = list(model.names) or None
         known = estimator.get_params().keys() & saved.keys() - {"algorithm"}
         estimator.set_params(**{name: saved[name] for name in known})
         estimator._adopt(model, None)
@@ -149,8 +194,16 @@ class _Clusterer(
     def _kind(self) -> type[Objective]:
         return Objective.named(self._algorithm)
 
+    def _named(self) -> Model:
+        """The model, with the names that `cluster_names` gives now."""
+        check_is_fitted(self)
+        with self._wording.errors():
+            return with_names(self._model, self.cluster_names)
+
     def _adopt(self, model: Model, types: pa.Schema | None) -> None:
-        self._model, self._n_features_out = model, model.k
+        self._model, self._n_features_out, self.n_clusters_ = model, model.k, model.k
+        self.summary_ = None
+        self.stability_ = None
         self.cluster_centers_ = model.center_array(types)
         if model.training.sizes:
             self.inertia_, self.n_iter_ = sum(model.training.costs), model.training.iterations
@@ -167,15 +220,14 @@ class _Clusterer(
         seed = self.random_state
         if seed is not None and not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
-        chosen = () if (given := getattr(self, "categorical", None)) is None else given
         return Settings.checked(
             {name: getattr(self, name) for name in _AS_SETTINGS if hasattr(self, name)}
+            | column_settings(self, features)
             | {
                 "k": self.n_clusters,
                 "algorithm": self._algorithm,
                 "bisecting": self._bisecting,
                 "features": features,
-                "categorical": [c if isinstance(c, str) else features[c] for c in chosen],
                 "weight": WEIGHT if weighted else None,
                 "init": method,
                 "n_init": 1 if self.n_init == "auto" else self.n_init,
@@ -189,6 +241,8 @@ class _Clusterer(
             return [Start()]
         if not callable(self.init):
             given = [self.init]
+        elif not isinstance(settings.k, int):
+            raise InputError("A function as init needs a number as n_clusters.")
         else:
             state = np.random.RandomState(settings.seed % 2**32)
             given = [
@@ -214,6 +268,13 @@ class _Clusterer(
             reader = model.encoder.reader(weight=None if weights is None else WEIGHT)
             return table.each_block(reader, lambda raw: function(model, model.assign(raw)))
 
+    def _output(self, X: Any, kind: str, if_skipped: float) -> Array:
+        def values(model: Model, assigned: Assigned) -> Array:
+            [column] = output_columns(model, assigned, [kind])
+            return np.asarray(column.fill_null(if_skipped))
+
+        return np.concatenate(self._each_block(X, None, values))
+
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if hasattr(self, "_model"):
             return Showable._repr_mimebundle_(self)
@@ -222,7 +283,8 @@ class _Clusterer(
     def _to_show(self, data: Any) -> tuple[Any, Model, None]:
         if data is None:
             raise InputError("Pass the rows to describe; the estimator does not keep them.")
-        return *self._bound(data, None), None
+        table, model = self._bound(data, None)
+        return table, with_names(model, self.cluster_names), None
 
 
 def _labels(model: Model, assigned: Assigned) -> Array:
@@ -232,6 +294,7 @@ def _labels(model: Model, assigned: Assigned) -> Array:
 @dataclass(repr=False, eq=False, kw_only=True)
 class _OfNumbers(_Clusterer):
     scale: str = "none"
+    log: Any = None
     missing: str = "error"
 
 
@@ -248,7 +311,10 @@ class KMeans(_Means):
 
     `init` is "auto" (search for the best optimum), "k-means++", "random", an array of centers, or
     a function of (X, n_clusters, random_state). `distance` is "euclidean" or "cosine". `scale` is
-    "none", "standard", "robust", "minmax" or "auto", and `missing` is "error", "skip" or "impute".
+    "none", "standard", "robust", "minmax" or "auto", and `missing` is "error", "skip", "impute" or
+    "auto". `n_clusters` may be "auto" or a range such as "2..12". `log` is "auto", "none" or the
+    columns to compress. `feature_weights` is a weight per column, or a dict by name or position.
+    `cluster_names` is a list or a dict by number. `compute_stability` sets `stability_`.
     """
 
 

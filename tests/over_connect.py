@@ -29,6 +29,14 @@ pipeline = Pipeline(stages=[VectorAssembler(inputCols=["x"], outputCol="features
 pipeline.save(f"{folder}/pipeline")
 assert predicted(PipelineModel.load(f"{folder}/pipeline")) == [0, 0, 0, 1, 1]
 
+added = {f"{kind}Col": kind for kind in ("name", "margin", "outlier", "modelId")}
+named = KMeans(featuresCols=["x"], handleInvalid="auto", featureWeights={"x": 4}, **added).fit(
+    frame
+)
+named.setClusterNames({0: "Few", 1: "Many"}).save(f"{folder}/named")
+scored = KMeansModel.load(f"{folder}/named").transform(frame).collect()
+assert tuple(scored[-1])[2:] == (1, "Many", 60, False, named.modelId)
+
 with mock.patch.object(type(frame), "persist", side_effect=RuntimeError("refused")):
     two = KMeans(featuresCols=["x"]).fit(frame)
 assert [list(center) for center in two.clusterCenters()] == [[1], [31]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
@@ -30,12 +30,28 @@ SETTINGS = {
     "gamma": "gamma",
     "levels": "levels",
     "fit_rows": "fitRows",
+    "log": "logCols",
+    "feature_weights": "featureWeights",
+    "cluster_names": "clusterNames",
 }
 _PARAM_OF = SETTINGS | {"features": "featuresCols", "missing": "handleInvalid", "init": "initMode"}
-_OUTPUT_PARAMS = {"cluster": "predictionCol", "distance": "distanceCol"}
+_OUTPUT_PARAMS = {
+    "cluster": "predictionCol",
+    "distance": "distanceCol",
+    "name": "nameCol",
+    "margin": "marginCol",
+    "outlier": "outlierCol",
+    "model_id": "modelIdCol",
+}
 _CHOICES: dict[str, dict[str, str]] = {
     "initMode": {"k-means||": "auto", "auto": "auto", "k-means++": "k-means++", "random": "random"},
-    "handleInvalid": {"error": "error", "skip": "skip", "keep": "skip", "impute": "impute"},
+    "handleInvalid": {
+        "error": "error",
+        "skip": "skip",
+        "keep": "skip",
+        "impute": "impute",
+        "auto": "auto",
+    },
     "solver": {"auto": "", "row": "", "block": ""},
 }
 
@@ -44,6 +60,27 @@ def _centers(value: Any) -> list[list[Any]]:
     """Plain lists, which can be saved as JSON."""
     rows = (row.toArray() if hasattr(row, "toArray") else row for row in value)
     return [[cell.item() if hasattr(cell, "item") else cell for cell in row] for row in rows]
+
+
+def _k(value: Any) -> int | str:
+    return value if isinstance(value, str) else TypeConverters.toInt(value)
+
+
+def _columns_or_word(value: Any) -> list[str] | str:
+    return value if isinstance(value, str) else TypeConverters.toListString(value)
+
+
+def _weights(value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise TypeError("give a dict from column name to weight")
+    return {name: TypeConverters.toFloat(weight) for name, weight in value.items()}
+
+
+def _cluster_names(value: Any) -> dict[int, str] | list[str]:
+    """A saved dict comes back from JSON with its numbers as text."""
+    if isinstance(value, Mapping):
+        return {int(number): TypeConverters.toString(name) for number, name in value.items()}
+    return TypeConverters.toListString(value)
 
 
 def declares(**params: tuple[Callable[[Any], Any], Any, str]) -> Callable[[Class], Class]:
@@ -72,8 +109,13 @@ _names = TypeConverters.toListString
     featuresCols=(_names, UNSET, "plain columns of features, used instead of featuresCol"),
     predictionCol=(_text, "prediction", "the column of cluster numbers to add"),
     distanceCol=(_text, UNSET, "a column of distances to the center, to add"),
+    nameCol=(_text, UNSET, "a column of cluster names, or else descriptions, to add"),
+    marginCol=(_text, UNSET, "a column of how much further the second-nearest center is, to add"),
+    outlierCol=(_text, UNSET, "a column that is true for rows far from their center, to add"),
+    modelIdCol=(_text, UNSET, "a column with the model's id, to add"),
+    clusterNames=(_cluster_names, UNSET, "names for the clusters: a list, or a dict by number"),
     weightCol=(_text, UNSET, "a column of row weights"),
-    k=(_int, 2, "the number of clusters"),
+    k=(_k, 2, "the number of clusters, a range such as 2..12, or auto"),
     maxIter=(_int, MAX_ITER, "the most center updates"),
     tol=(_float, 0.0, "also stop when no center moves further than this"),
     seed=(_int, 0, "the same rows and seed give the same model"),
@@ -82,7 +124,10 @@ _names = TypeConverters.toListString
     nInit=(_int, 1, "restarts; the lowest cost wins"),
     fitRows=(_int, UNSET, "fit on a sample of this many rows"),
     scale=(_text, "none", "none, standard, robust, minmax or auto"),
-    handleInvalid=(_text, "error", "a missing number: error, skip, keep (null cluster) or impute"),
+    logCols=(_columns_or_word, UNSET, "columns whose long tails to compress, or auto or none"),
+    featureWeights=(_weights, UNSET, "a dict of factors for columns' parts of the cost"),
+    computeStability=(TypeConverters.toBoolean, False, "measure each cluster's stability"),
+    handleInvalid=(_text, "error", "missing numbers: error, skip, keep (as null), impute or auto"),
     initSteps=(_int, 2, NOT_NEEDED),
     solver=(_text, "auto", NOT_NEEDED),
     maxBlockSizeInMB=(_float, 0.0, NOT_NEEDED),
@@ -159,7 +204,7 @@ class KMeansParams(ClusteringParams):
 
 
 @declares(
-    k=(_int, 4, "the number of clusters"),
+    k=(_k, 4, "the number of clusters, a range such as 2..12, or auto"),
     minDivisibleClusterSize=(_float, 1.0, "split no cluster of fewer rows (under 1: a fraction)"),
 )
 class BisectingParams(KMeansParams):
