@@ -17,6 +17,7 @@ from kmeans_spark.report.words import NOTABLE, level, number, percent, short
 
 MOST_LINES = 5  # categories of one column in the heat map
 COMMON = 0.1  # a category with this share of all rows is shown even where it never stands out
+MANY_CODES = 12  # with more, such as zip codes, a cluster has a range of them and not a value
 
 
 class Comparison(NamedTuple):
@@ -127,11 +128,25 @@ class CategoricalProfile:
 
     @cached_property
     def effects(self) -> Array:
+        if self.numbers and len(self.values) > MANY_CODES:
+            return abs(self.numbers.effects)
         return np.maximum(_cohens_h(self._distinctive_shares, self.overall[self.distinctive]), 0)
+
+    @cached_property
+    def _deciles(self) -> dict[int, Array]:
+        """Per cluster with rows, the positions in `values` between which its middle 80% lie."""
+        values, clusters = np.divmod(self.pairs, len(self.distinctive))
+        order, present = np.argsort(clusters, kind="stable"), np.unique(clusters)
+        below = np.cumsum(self.shares[order]).round(6)  # each cluster's shares add up to 1
+        wanted = (np.arange(len(present))[:, None] + [0.1, 0.9]).round(6)
+        return dict(zip(present.tolist(), values[order][below.searchsorted(wanted)], strict=True))
 
     def phrase(self, cluster: int, exact: bool) -> str:
         if self.distinctive[cluster] < 0:
             return f"{short(self.name)}: (empty)"
+        if self.numbers and len(self.values) > MANY_CODES:
+            low, high = (self.values[at] for at in self._deciles[cluster])
+            return f"{short(self.name)}: mostly {low}" + f" to {high}" * (high != low)
         name, share, *_ = self.comparison(cluster)
         return name if share == "100%" else f"{name} ({share})"
 

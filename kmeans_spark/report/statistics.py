@@ -178,7 +178,7 @@ def _of_block(model: Model, scope: Scope, shard: Shard) -> ClusterStatistics:
     if scope.raw_origin is not None and (model.encoder.scaled or not raw.complete):
         raw_moments = _moments(own, scope.raw_origin, rows, k)
     codes = CodeCounts.of([c.name for c in scope.described_numbers], described, labels, weights, k)
-    if not (block.sparse or model.encoder.unit_rows):
+    if not block.sparse:
         codes = CodeCounts(
             codes.columns | CodeCounts.of(scope.names, own, labels, weights, k).columns
         )

@@ -55,7 +55,10 @@ def _deciding(profile: Profile, encoded: dict[str, Array]) -> list[Message]:
     ranges = [np.ptp(values) for other, values in encoded.items() if other != name]
     if preparable and ranges and np.ptp(encoded[name]) > UNLIKE * max(ranges):
         remedy = Setting("scale", "auto")
-    elif name in encoder.names:  # the weight at which it varies as much as the average other one
+    elif encoder.unit_rows and encoder.scaled:
+        return []  # already scaled, and at unit length no weight can be worked out for it
+    elif name in encoder.names and not encoder.unit_rows:
+        # The weight at which it varies as much as the average other feature.
         ratio = np.mean(others) / column.total
         weight = ratio if model.objective.distance.squared else ratio**0.5
         remedy = Setting("feature_weights", f"{name}={weight:.2g}")

@@ -104,6 +104,11 @@ def test_flags_and_codes_are_told_by_their_values(report, rng, name, values, phr
     assert made.profile()[name].tolist() == pytest.approx([np.nanmean(codes[:60]), values[-1]])
 
 
+def test_a_cluster_with_many_codes_is_told_by_their_range(report):
+    made = report({"zip": [*range(10_001, 10_021), *range(90_001, 90_011)] * 2}, k=2)
+    assert made.descriptions == ["zip: mostly 10002 to 10018", "zip: mostly 90001 to 90009"]
+
+
 def test_a_column_that_only_begins_like_a_flag_is_an_amount(report):
     made = report({"x": [0.0] * 100 + [50.0, 51, 52, 53] * 10}, k=2)
     assert made.descriptions == ["low x", "high x"]

@@ -18,6 +18,7 @@ def followed(warning):
     ("draw", "settings", "words"),
     [
         (lambda rng: rng.normal(0, 1e4, 500), {"scale": "none"}, "decides the clusters"),
+        (lambda rng: rng.normal(0, 1e4, 500), {"distance": "cosine"}, "decides the clusters"),
         (lambda rng: rng.choice(["x", "y", "z"], 500), {"gamma": 50}, "decides the clusters"),
         (lambda rng: rng.lognormal(0, 2, 500), {"scale": "standard"}, "Heavy skew"),
         (lambda rng: rng.lognormal(0, 2, 500) - 5, {"scale": "standard"}, "Heavy skew"),
