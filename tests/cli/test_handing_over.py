@@ -4,6 +4,7 @@ import csv
 import html
 import json
 import random
+import re
 import shlex
 
 import pytest
@@ -106,7 +107,8 @@ def test_the_terminal_the_summary_and_the_page_agree(cli, tmp_path):
     assert summary["k_choice"]["text"] in run.stdout and summary["structure"] in run.stdout
 
     run = cli("fit", path, "--k", 3, "--scale", "none")
-    page, warnings = html.unescape((run.out / "report.html").read_text()), run.summary["warnings"]
+    page = html.unescape(re.sub("</?code>", "", (run.out / "report.html").read_text()))
+    warnings = run.summary["warnings"]
     assert any('skew in "spend"' in warning for warning in warnings)  # the report finds this one
     assert [(run.stderr.count(w), page.count(w)) for w in warnings] == [(1, 1)] * len(warnings)
 
