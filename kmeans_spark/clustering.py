@@ -27,7 +27,7 @@ from kmeans_spark.model.outputs import predict_columns
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import Summary, fit_summary
 from kmeans_spark.model.training import train
-from kmeans_spark.report.methods import Showable
+from kmeans_spark.report.methods import Reportable
 from kmeans_spark.report.words import described
 from kmeans_spark.spark import params
 from kmeans_spark.spark.frames import FrameTable, by_rows, column, kind_of, predictions
@@ -79,7 +79,7 @@ class ClusteringSummary:
         return [(cluster["stability"] or {}).get("figure") for cluster in self.details["clusters"]]
 
 
-class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any], Showable):
+class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any], Reportable):
     def __init__(self, model: plain.Model) -> None:
         super().__init__()
         self._fitted = model
@@ -207,7 +207,7 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
             missing = "skip"  # what auto came to in the fit, on a single column or sparse rows
         return replace(model, encoder=replace(model.encoder, missing=missing))
 
-    def _to_show(self, data: Any) -> tuple[Any, plain.Model, Summary | None]:
+    def _report_inputs(self, data: Any) -> tuple[Any, plain.Model, Summary | None]:
         if data is not None:
             return FrameTable(data), self._reading(data), None
         if self._summary is None:

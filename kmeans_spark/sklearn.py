@@ -40,7 +40,7 @@ from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import fit_summary
 from kmeans_spark.model.training import Trained, train
-from kmeans_spark.report.methods import Showable
+from kmeans_spark.report.methods import Reportable
 from kmeans_spark.report.words import described
 
 __all__ = ["BisectingKMeans", "KMeans", "KMedians", "KModes", "KPrototypes"]
@@ -60,7 +60,7 @@ _SETTING_OF = {"n_clusters": "k", "random_state": "seed"}  # other parameters ar
 
 @dataclass(repr=False, eq=False)
 class _Clusterer(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, Showable
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, Reportable
 ):
     """The parameters are dataclass fields, stored unchanged as scikit-learn requires."""
 
@@ -277,10 +277,10 @@ class _Clusterer(
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if hasattr(self, "_model"):
-            return Showable._repr_mimebundle_(self)
+            return Reportable._repr_mimebundle_(self)
         return super()._repr_mimebundle_(**options)
 
-    def _to_show(self, data: Any) -> tuple[Any, Model, None]:
+    def _report_inputs(self, data: Any) -> tuple[Any, Model, None]:
         if data is None:
             raise InputError("Pass the rows to describe; the estimator does not keep them.")
         table, model = self._bound(data, None)

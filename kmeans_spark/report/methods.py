@@ -6,14 +6,14 @@ from kmeans_spark.core.errors import Wording
 from kmeans_spark.model.model import Model
 
 
-class Showable:
+class Reportable:
     _model: Model
 
     @property
     def _wording(self) -> Wording:
         raise NotImplementedError
 
-    def _to_show(self, data: Any) -> tuple[Any, Model, dict[str, Any] | None]:
+    def _report_inputs(self, data: Any) -> tuple[Any, Model, dict[str, Any] | None]:
         """The table, the model as it reads that table, and its fit's summary if known."""
         raise NotImplementedError
 
@@ -22,7 +22,7 @@ class Showable:
         from kmeans_spark.report.view import Report
 
         with self._wording.errors():
-            return Report.of(*self._to_show(data), self._wording)
+            return Report.of(*self._report_inputs(data), self._wording)
 
     def profile(self, data: Any = None) -> Any:
         """A pandas DataFrame with a row per cluster."""
