@@ -73,6 +73,7 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
+        optimized=False,  # a template is rendered once, so optimizing it costs more than it saves
     )
     for function in words.short, words.number, words.percent, words.counted, words.quoted:
         templates.filters[function.__name__] = function
