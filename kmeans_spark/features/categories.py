@@ -20,6 +20,9 @@ STRAY_SHARE = 0.1  # of the usual spelling's rows; a commoner spelling may mean 
 FEW_STRAYS, STRAYS_AMONG = 2, 3  # in a small table: up to two rows, beside three times as many
 MOST_NAMED = 3  # groups of spellings in one message
 
+# How databases and R write flags and nulls.
+_EXPORTED = {"true": "1", "t": "1", "false": "0", "f": "0", "NA": "", "NULL": "", "\\N": ""}
+
 Key = Callable[[str], object]
 
 
@@ -37,8 +40,9 @@ def any_case(text: str) -> str:
 
 
 def retyped(text: str) -> object:
-    """What is left of a cell that was read as a number or a time: 007 is 7, and 1.50 is 1.5."""
+    """What is left of a cell that was read as a typed value: 007 is 7, and 1.50 is 1.5."""
     text = same_value(text.strip())
+    text = _EXPORTED.get(text, text)
     with suppress(ValueError, ArithmeticError):
         if re.fullmatch(PLAIN_NUMBER, text):
             return Decimal(text)

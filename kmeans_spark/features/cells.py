@@ -42,6 +42,7 @@ class CellFormat:
     na_values: tuple[str, ...] = ()  # more spellings of a missing number
     trim: bool = False  # spaces around a category are padding
     symbols: Mapping[str, str] = field(default_factory=dict)  # a column's currency or percent sign
+    delimiter: str | None = None  # of delimited text
     typed: bool = False  # people may have typed the categories, with slips of case
 
     @property

@@ -55,13 +55,14 @@ class Spelling:
     na_values: tuple[str, ...] = ()
     decimal: str | None = None
     typed: bool = False
+    delimiter: str | None = None
 
     @staticmethod
     def of(cells: CellFormat) -> Spelling:
         """A code such as -9,9 is also kept as -9.9, for tables with typed numbers."""
         pointed = [text.replace(cells.decimal or ".", ".") for text in cells.na_values]
         na_values = tuple(dict.fromkeys([*cells.na_values, *pointed]))
-        return Spelling(na_values, cells.decimal, cells.typed)
+        return Spelling(na_values, cells.decimal, cells.typed, cells.delimiter)
 
     def applied_to(self, cells: CellFormat) -> CellFormat:
         return replace(cells, na_values=tuple(dict.fromkeys([*cells.na_values, *self.na_values])))
@@ -144,6 +145,13 @@ class Encoder:
         return np.array(
             [_rows_with_gaps(raw.numbers_of([c])).sum() for c in self.numeric], np.int64
         )
+
+    def wild(self, raw: RawBlock) -> Array:
+        """How many rows have a value that is clipped, per number."""
+        if not (self.tails and self.tails.clips):
+            return np.zeros(0, np.int64)
+        numbers = raw.numbers_of(self.numeric)
+        return np.count_nonzero((numbers < self.tails.low) | (numbers > self.tails.high), axis=0)
 
     def _without_gaps(self, numbers: Matrix, raw: RawBlock) -> tuple[Matrix, Array | None]:
         lacking = _rows_with_gaps(numbers)

@@ -15,7 +15,9 @@ from kmeans_spark.features.reader import RawBlock
 
 MOST_CATEGORIES = 100_000  # per column; postal codes and product codes fit
 LEAST_KEPT = 4096  # of a column's values; enough to tell whether they ever repeat
-PRESENT, FRACTIONAL, TOTAL, LEAST, GREATEST = range(5)
+# A phone number has at least 7 digits, and a card number 15.
+LONG_NUMBER, VERY_LONG_NUMBER = 1e6, 1e14
+PRESENT, FRACTIONAL, LONG, VERY_LONG, LEAST, GREATEST = range(6)
 
 
 class Numbers(NamedTuple):
@@ -23,7 +25,8 @@ class Numbers(NamedTuple):
 
     present: float
     fractional: float  # how many are not whole
-    total: float
+    long: float  # how many reach LONG_NUMBER
+    very_long: float
     least: float
     greatest: float
     smallest: Array | None  # the least few in order, unless some block shows a fraction or a repeat
@@ -45,13 +48,12 @@ class Survey:
     complete: bool
     vocabularies: dict[str, Vocabulary | None]  # None past MOST_CATEGORIES
     plain: dict[str, int]  # the plain numeric columns, when asked for, and their place below
-    ranges: Array  # (5, d), by the names above
+    ranges: Array  # (6, d), by the names above
     smallest: list[Array | None]
 
     def numbers(self, name: str) -> Numbers:
         at = self.plain[name]
-        present, fractional, total, least, greatest = self.ranges[:, at].tolist()
-        return Numbers(present, fractional, total, least, greatest, self.smallest[at])
+        return Numbers._make([*self.ranges[:, at].tolist(), self.smallest[at]])
 
     def counts(self, name: str) -> dict[str, int]:
         vocabulary = self.vocabularies[name]
@@ -88,7 +90,7 @@ def survey(with_ranges: bool, shard: Shard) -> Survey:
     plain = (
         [column for column in raw.reader.numeric if column.length is None] if with_ranges else []
     )
-    ranges = np.repeat([[0], [0], [0], [np.inf], [-np.inf]], len(plain), axis=1)
+    ranges = np.repeat([[0], [0], [0], [0], [np.inf], [-np.inf]], len(plain), axis=1)
     smallest: list[Array | None] = [None] * len(plain)
     if plain:
         numbers = dense(raw.numbers_of(plain))
@@ -127,6 +129,7 @@ def _ranges(numbers: Array, ranges: Array) -> None:
             known = abs(value) < np.inf
             ranges[PRESENT, column] += known
             ranges[FRACTIONAL, column] += known & (np.floor(value) != value)
-            ranges[TOTAL, column] += value if known else 0.0
+            ranges[LONG, column] += known & (value >= LONG_NUMBER)
+            ranges[VERY_LONG, column] += known & (value >= VERY_LONG_NUMBER)
             ranges[LEAST, column] = min(ranges[LEAST, column], value if known else np.inf)
             ranges[GREATEST, column] = max(ranges[GREATEST, column], value if known else -np.inf)

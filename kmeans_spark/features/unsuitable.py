@@ -13,32 +13,39 @@ MOSTLY_EMPTY = "mostly empty"
 BY_NAME = "an identifier (by its name)"
 
 FEW_CATEGORIES = 20  # a column with no more distinct texts than this is never taken for names
-FEW_ANSWERS = 5  # a column "email" with no more than this says whether or how, and not whose
+FEW_ANSWERS = 5  # a column "name" with no more values than this names kinds, not people
 PROSE_WORDS = 5  # texts of this many words on average are sentences, not categories
 SHORTEST_RUN = 10  # fewer consecutive integers than this may well be measurements
 FEWEST_NEIGHBORS = 25  # that differ by one; chance gives so many without a repeat once in 25,000
 # A value is rare in no more rows than this, or than this share. Rare values describe no cluster.
 RARE_ROWS, RARE_SHARE = 5, 0.01
-LEAST_CONTACT_NUMBER = 1e5  # a column "phone" of smaller numbers counts calls
-LEAST_ACCOUNT_NUMBER = 1e12  # no count or price is this large in every row
+MANY_CATEGORIES, NEARLY_ALL = 100, 0.9  # of more values, this share being rare is enough
+EMAIL_SHARE = 0.1  # of a column's values
+LARGEST_COUNT = 50  # a column "order_num" of no larger numbers counts orders
 UNIX_TIMES = 3e8, 2.5e9  # seconds, from 1979 to 2049
 
 _IDENTIFIER = re.compile(
     r"(?i:(^|[^a-z])(id|uuid|guid)$|^(id|uuid)[^a-z]|^(index|key|row|#|no\.?)$|^unnamed: \d+$"
-    r"|^__index_level_|(^|[^a-z])(acc(oun)?t|card|customer|client|member|order|invoice|serial|phone"
-    r"|respondent|sample|subject|participant|case|record"
-    r"|row|policy|passport|licen[cs]e|security|routing|tax)[^a-z]?(no\.?|nr|num|number|key|#)$"
-    r"|^(user|customer|row)id$|(^|[^a-z])(ssn|iban)$"
-    r"|^(full|first|last|middle|given|family|sur|nick|customer|client|user|member|contact|patient"
-    r"|employee|person|passenger|student|holder)[^a-z]?name$)|[a-z](Id|ID)$"
+    r"|^__index_level_|(^|[^a-z])(account|customer|client|member|order|invoice|serial|phone|row)"
+    r"[^a-z]?(no\.?|nr|number|key)$|^(user|customer|row)id$|(^|[^a-z])(ssn|iban)$)|[a-z](Id|ID)$"
 )
-_PERSONAL = re.compile(
-    r"(?i)^(name|customer|client|user|member|patient|employee|person|contact)$"
-    r"|(^|[^a-z])(e-?mail|(tele|cell)?phone|mobile|fax|address|street|passport|card|acc(oun)?t)$"
+# These match a name's words in lower case, and count only where the values agree.
+_PERSON = "cust(omer)?|client|user|member|patient|employee|person|passenger|student|respondent"
+_NUMBERED = re.compile(
+    rf"\b({_PERSON}|acc(oun)?t|card|order|invoice|sample|subject|participant|case|record|policy"
+    r"|passport|licen[cs]e|security|routing|tax|ticket) ?(no|nr|nbr|num|number|key|id)$"
 )
-_CONTACT = re.compile(
-    r"[^@\s]+@[^@\s]+\.\w+"  # an email address
-    r"|\+?(\(?\d\)?[-. ]{0,2}){9,19}(x\d+)?"  # the number of a phone, a card or a taxpayer
+_CONTACT_NAME = re.compile(
+    r"\b(e ?mail|(tele|cell)?phone|tel|mobile|cell|fax|address|street|passport|card|login"
+    r"|contact)\b|^acc(oun)?t$"
+)
+_PERSON_NAME = re.compile(
+    rf"^({_PERSON}|name)$|\b({_PERSON}|full|first|last|middle|given|family|sur|nick|billing"
+    r"|shipping|contact|holder|buyer|owner) ?name$"
+)
+_EMAIL = re.compile(r"[^@\s]@[\w-]+\.\w")
+_ACCOUNT = re.compile(
+    r"(?!\d+ ?- ?\d+$)\+?(\(?\d\)?[-. ]{0,2}){9,19}(x\d+)?"  # a phone, card or tax number; no range
     r"|[A-Z]{2}\d\d( ?[A-Z\d]){11,30}"  # an IBAN
     r"|(\d{1,3}\.){3}\d{1,3}"  # an IP address
 )
@@ -76,13 +83,13 @@ def _of_numbers(name: str, numbers: Numbers, rows: int) -> str | None:
         return CONSTANT
     if numbers.fractional:
         return None
-    if least >= LEAST_CONTACT_NUMBER and _PERSONAL.search(name):
+    words = _words(name)
+    if _NUMBERED.search(words) and greatest > LARGEST_COUNT:
         return BY_NAME
-    is_time = any(
-        UNIX_TIMES[0] <= least / unit <= greatest / unit <= UNIX_TIMES[1]
-        for unit in (1e3, 1e6, 1e9)
-    )
-    if least >= LEAST_ACCOUNT_NUMBER and not is_time:
+    if _CONTACT_NAME.search(words) and numbers.long > numbers.present / 2:
+        return BY_NAME
+    is_time = any(UNIX_TIMES[0] <= greatest / unit <= UNIX_TIMES[1] for unit in (1e6, 1e9))
+    if numbers.very_long > numbers.present / 2 and not is_time:
         return "an identifier (very long whole numbers)"
     # A measurement so dense that many values differ by one would also have equal values.
     steps = np.diff(numbers.smallest) if numbers.smallest is not None else np.zeros(1)
@@ -106,17 +113,30 @@ def _of_categories(name: str, vocabulary: Vocabulary | None, rows: int) -> str |
     some = sorted(counts)[:: max(len(counts) // 200, 1)]
     if sum(bool(_DATE.fullmatch(value)) for value in some) > len(some) / 2:
         return "a date or time"
-    if sum(bool(_CONTACT.fullmatch(value)) for value in some) > len(some) / 2:
+    emails, accounts = (
+        sum(map(bool, map(find, some))) for find in (_EMAIL.search, _ACCOUNT.fullmatch)
+    )
+    if emails > EMAIL_SHARE * len(some) or accounts > len(some) / 2:
         return "an identifier (contact details or account numbers)"
-    if len(counts) > FEW_ANSWERS and _PERSONAL.search(name):
+    words = _words(name)
+    if len(counts) > FEW_ANSWERS and _PERSON_NAME.search(words):
         return BY_NAME
     if len(counts) == rows >= 5:
         return "an identifier (distinct values)"
     if len(counts) <= FEW_CATEGORIES:
         return None
+    if _CONTACT_NAME.search(words) or _NUMBERED.search(words):
+        return BY_NAME
     if sum(len(value.split()) for value in some) >= PROSE_WORDS * len(some):
         return "free text"
     # The commonest value may be a stand-in, such as "guest".
     others = np.sort(list(counts.values()))[:-1]
     rare = others <= max(RARE_ROWS, RARE_SHARE * others.sum())
-    return "an identifier (mostly rare values)" if others[rare].sum() > others.sum() / 2 else None
+    by_rows = others[rare].sum() > others.sum() / 2
+    by_value = len(counts) > MANY_CATEGORIES and rare.mean() >= NEARLY_ALL
+    return "text whose values are mostly rare" if by_rows or by_value else None
+
+
+def _words(name: str) -> str:
+    """HomePhone and home_phone are both "home phone"."""
+    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()

@@ -66,9 +66,9 @@ class ReadOptions(Checked):
         given = CellFormat(self.decimal, na_values=self.na_values, typed=True)
         return self._learned.applied_to(given)
 
-    @property
-    def usual_decimal(self) -> str | None:
-        return self._learned.decimal
+    def usual_decimal(self, delimiter: str) -> str | None:
+        """The model's mark. A file with another delimiter comes from elsewhere, and may differ."""
+        return self._learned.decimal if delimiter == self._learned.delimiter else None
 
     @property
     def quote_character(self) -> str:

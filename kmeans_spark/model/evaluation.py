@@ -49,6 +49,7 @@ class Assessment:
     totals: Totals
     gaps: Array  # rows that lack a number, per numeric column
     empty_cells: Array  # rows that lack a category, per categorical column
+    wild: Array  # rows with a clipped value, per number; empty if the model clips nothing
     unseen: Array  # rows with a category that training never saw, per categorical column
 
     @staticmethod
@@ -58,7 +59,9 @@ class Assessment:
             0,
             Totals(*np.zeros((3, model.k))),
             np.zeros(len(encoder.numeric), int),
-            *np.zeros((2, len(encoder.categorical)), int),
+            np.zeros(len(encoder.categorical), int),
+            np.zeros(encoder.width if encoder.tails and encoder.tails.clips else 0, int),
+            np.zeros(len(encoder.categorical), int),
         )
 
     @staticmethod
@@ -66,7 +69,7 @@ class Assessment:
         totals = Totals.of(model.index, assigned.block, assigned.labels)
         encoder, unseen = model.encoder, (assigned.block.codes < 0).sum(axis=0)
         empty = np.array([raw.empty(category.name).sum() for category in encoder.categorical], int)
-        return Assessment(len(raw), totals, encoder.gaps(raw), empty, unseen)
+        return Assessment(len(raw), totals, encoder.gaps(raw), empty, encoder.wild(raw), unseen)
 
     def merge(self, other: Assessment) -> Assessment:
         return Assessment(
@@ -74,6 +77,7 @@ class Assessment:
             self.totals.merge(other.totals),
             self.gaps + other.gaps,
             self.empty_cells + other.empty_cells,
+            self.wild + other.wild,
             self.unseen + other.unseen,
         )
 

@@ -12,6 +12,7 @@ from kmeans_spark.core.errors import FLAGS, Wording
 from kmeans_spark.core.selection.quality import adjusted_rand_index, purity, stability_index
 from kmeans_spark.core.selection.stability import stability_word
 from kmeans_spark.features.fitting import in_order
+from kmeans_spark.features.reader import spans
 from kmeans_spark.model.evaluation import Assessment, count_labels, count_switched
 from kmeans_spark.model.findings import choice_text, fit_warnings, skipped_warnings
 from kmeans_spark.model.model import Model
@@ -194,6 +195,11 @@ def predict_summary(model: Model, assessment: Assessment, engine: str) -> Summar
         + [
             f'{count:,} rows have a category in "{name}" that training never saw.'
             for name, count in unseen.items()
+        ]
+        + [
+            f'Most values of "{name}" lie far outside those in training. Check its unit.'
+            for name, at in spans(model.encoder.numeric).items()
+            if (assessment.wild[at] > assessment.rows / 2).any()
         ],
         "clusters": [
             _identity(model, at) | {"size": int(sizes[at]), "cost": float(costs[at])}

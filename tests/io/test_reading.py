@@ -152,6 +152,30 @@ def test_a_rare_first_row_is_data_if_its_values_come_again_far_down():
     assert read(as_text(rows, None))[1] == rows
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "store,1,2,3,4\n" + "".join(f"S{at},{at},3,5,1\n" for at in range(9)),
+        "400,410,420\n" + "0.5,0.25,1.5\n" * 9,
+        "smoker,married\n" + "smoker,no\nno,married\n" * 9,
+        "a,unknown,1.784\n" + "b,3,1.5\n" * 9,
+    ],
+)
+def test_a_first_row_that_could_be_either_is_asked_about(text):
+    with pytest.raises(InputError, match="--no-header"):
+        read(text)
+
+
+def test_gaps_at_the_top_do_not_make_a_header_doubtful():
+    assert len(read("a,\n" * 1100 + "b,0.3\n" * 1500)[1]) == 2600
+
+
+def test_tabs_are_not_taken_for_spaces():
+    assert read('n\tnote\n1\t"x\ty z"\n2\ta\n3\tb\n')[1][0] == ["1", "x\ty z"]
+    with pytest.raises(InputError, match="--quote none"):
+        read('x\ty\tt\n1\t2\t"Heroes\n3\t4\ta\n5\t6\tvinyl 12"\n7\t9\tb\n2\t2\tc')
+
+
 def test_spreadsheet_errors_are_missing_numbers(cli, tmp_path):
     cells = ["#DIV/0!", "#VALUE!", "#REF!", "#N/A", *map(str, range(40))]
     path = saved(tmp_path / "in.csv", as_text([[c, "a"] for c in cells], ["x", "y"]))

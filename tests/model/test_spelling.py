@@ -10,6 +10,7 @@ import pytest
 
 import kmeans_spark
 from kmeans_spark.sklearn import KMeans, KModes
+from tests.fits import fit_locally
 from tests.io.samples import as_text, fit, incomes, saved
 
 
@@ -149,3 +150,59 @@ def test_many_common_categories_and_large_measurements_are_features(cli, tmp_pat
     rows = [[f"S{at % 50}", 1_700_000_000_000 + at * at, at % 4, at % 9] for at in range(1000)]
     run = fit(cli, saved(tmp_path / "in.csv", as_text(rows, ["state", "millis", "email", "phone"])))
     assert run.summary["left_out"] == {}
+
+
+@pytest.mark.parametrize(
+    ("fitted", "scored", "cost"),
+    [
+        ("x;y\n2,5;1\n8,5;2\n", "x,y\n2.500,1\n8.500,2\n", 0),
+        ("x,y\n2.5,1\n8.5,2\n", "x;y\n1.022;1\n", None),
+    ],
+)
+def test_a_file_with_another_delimiter_does_not_take_the_models_mark(
+    cli, tmp_path, fitted, scored, cost
+):
+    first = fit(cli, saved(tmp_path / "a.csv", fitted), "--features", "x")
+    run = predict(cli, saved(tmp_path / "b.csv", scored), first)
+    assert "--decimal" in run.error if cost is None else run.summary["cost"] == cost
+
+
+def test_a_database_export_has_the_same_flags_and_nulls():
+    model = KModes(3).fit(pd.DataFrame({"flag": [True, False, True], "city": ["a", "a", None]}))
+    assert model.score(pd.DataFrame({"flag": ["t", "0", "1"], "city": ["a", "a", "\\N"]})) == 0
+
+
+def test_a_column_in_another_unit_is_named(cli, tmp_path):
+    rows = [[at * at, at % 7] for at in range(60)]
+    first = fit(cli, saved(tmp_path / "a.csv", as_text(rows, ["spend", "n"])))
+    cents = saved(tmp_path / "b.csv", as_text([[1000 * x, n] for x, n in rows], ["spend", "n"]))
+    assert predict(cli, tmp_path / "a.csv", first).summary["warnings"] == []
+    assert 'Most values of "spend" lie far outside' in predict(cli, cents, first).stderr
+
+
+AT = np.arange(1500)
+BUYER = np.minimum(np.random.default_rng(0).zipf(1.3, 1500), 400)
+IDENTIFIERS = {
+    **dict.fromkeys(
+        ["SocialSecurityNumber", "HomePhone", "mobile_no", "tel"], 7 * 10**8 + AT % 300 * 977
+    ),
+    **dict.fromkeys(["cust_no", "custid", "acct_nbr", "employee_number"], 100 + AT % 300 * 7),
+    "phone": (AT > 0) * (5_550_000_000 + AT % 300 * 977),
+    "paid_with": (AT > 0) * (4 * 10**15 + AT % 300 * 977),
+    "who": [f"P{at}" for at in BUYER],
+    "billing_name": [f"P{at % 12}" for at in AT],
+    "sender": [f"P <p{at % 9}@example.org>" if at % 3 else f"p{at % 9}" for at in AT],
+}
+FEATURES = {
+    "income_band": [f"{at % 6 + 1}0000-{at % 6 + 1}9999" for at in AT],
+    "account": [f"tier{at % 6}" for at in AT],
+    "credit_card": [f"brand{at % 6}" for at in AT],
+    "savings_account": 100_000 + AT % 70 * 977,
+    "order_num": AT % 5,
+    "gdp": 10**12 + AT % 70 * 10**11,
+}
+
+
+def test_identifiers_are_told_from_columns_that_only_resemble_them():
+    left_out = fit_locally(IDENTIFIERS | FEATURES, k=2, features=[]).summary["left_out"]
+    assert set(left_out) == set(IDENTIFIERS)

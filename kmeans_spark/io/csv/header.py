@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from kmeans_spark.features.cells import Misread
 from kmeans_spark.io.csv.evidence import FEW_VALUES, Evidence, is_number
@@ -20,7 +21,8 @@ def is_header(first: list[str], below: list[Evidence], missing: frozenset[str], 
     words = [cell for cell in given if not (is_number(cell) or cell.startswith("["))]
     verdict: bool | None
     if words:
-        verdict, cause = len(words) >= len(numbers) or None, f'"{words[0]}" among numbers'
+        named = len(words) >= len(numbers) and all(cell.isdecimal() for cell, _ in numbers)
+        verdict, cause = named or None, f'"{words[0]}" among numbers'
     elif numbers:
         verdict = None if _like_names(numbers, indexed=not first[0]) else False
         cause = "numbers that look like column names"
@@ -39,12 +41,17 @@ def is_header(first: list[str], below: list[Evidence], missing: frozenset[str], 
 def _over_text(cells: Cells) -> bool | None:
     """Whether a row over text columns is a header, or None if that is unclear. A value tends to
     recur in a column with few distinct values, and a column's name does not."""
+    # A gap above numbers is data too, except in the first column, where pandas puts its index.
     again = sum(column.has_name for _, column in cells)
+    gaps = sum(not cell and column.kind == "number" for cell, column in cells[1:])
     others = [column for cell, column in cells if cell and not column.has_name]
     new = sum(len(column.values) <= min(FEW_VALUES, column.present / 2) for column in others)
     if not again or new > again:
         return True
-    return False if again > max(len(others) + 2 * new, 1) else None
+    rests = {column.values - {cell} for cell, column in cells}
+    if len({cell for cell, _ in cells}) == len(cells) and len(rests) == 1:
+        return None  # as in a form's checkboxes, where each column holds its own name or "no"
+    return False if again + gaps > max(len(others) + 2 * new, 1) else None
 
 
 def _like_names(numbers: Cells, indexed: bool) -> bool:
@@ -53,10 +60,13 @@ def _like_names(numbers: Cells, indexed: bool) -> bool:
         return False
     values = [int(cell) for cell, _ in numbers]
     years = all(1900 <= value <= 2100 for value in values) and values == sorted(set(values))
-    if not ((years and len(values) > 1) or values == list(range(len(values)))):
+    steps = {after - before for before, after in pairwise(values)}
+    counts_up = len(steps) == 1 and min(steps) > 0 and len(values) > 2
+    from_zero = values == list(range(len(values)))
+    if not ((years and len(values) > 1) or counts_up or from_zero):
         return False
-    if not years and (indexed or len(values) > 2):  # as pandas writes a frame without names
-        return True
+    if not years and (len(values) > 3 or (from_zero and (indexed or counts_up))):
+        return True  # such as months, or the columns of a pandas frame without names
     alike = sum(
         count
         for _, column in numbers

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -107,7 +107,10 @@ def _reading(top: Head, evidence: Callable[[Layout], Columns], settled: bool) ->
         columns = dict(zip(layout.names, below, strict=True))
     else:
         columns = evidence(layout)
-    cells = cell_format(columns, options.cells, options.usual_decimal, _point_is_usual(layout))
+    given = replace(options.cells, delimiter=layout.dialect.delimiter)
+    cells = cell_format(
+        columns, given, options.usual_decimal(layout.dialect.delimiter), _point_is_usual(layout)
+    )
     fields = {name: found.field(name) for name, found in columns.items()}
     all_text = all(field.kind != "number" for field in fields.values())
     return Reading(

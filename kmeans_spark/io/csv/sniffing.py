@@ -182,6 +182,8 @@ def _likeliest(dialects: list[Dialect], text: str) -> Dialect:
     }
     even = [d for d, rows in splits.items() if len({*map(len, rows)}) == 1 and len(rows[0]) > 1]
     choices = dialects
+    if any(dialect.delimiter == "\t" for dialect in even):  # tabs would pass for runs of spaces
+        choices = [dialect for dialect in dialects if dialect.delimiter != " "]
     if any(dialect.delimiter == "," for dialect in even):  # commas split all rows alike
         choices = [d for d in even if d.delimiter != " " or all(map(is_number, splits[d][0]))]
     return max(choices, key=lambda dialect: _delimiter_score(dialect.delimiter, splits[dialect]))
