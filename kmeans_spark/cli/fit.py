@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -20,7 +20,7 @@ from kmeans_spark.core.stopping import Step
 from kmeans_spark.features.reader import picked_rows
 from kmeans_spark.features.roles import require
 from kmeans_spark.io.commit import staged
-from kmeans_spark.io.persistence.checkpoints import Checkpoint
+from kmeans_spark.io.persistence.checkpoints import Checkpoint, OtherFit
 from kmeans_spark.io.persistence.models import write_files
 from kmeans_spark.io.sinks.centers import centers_csv, read_centers
 from kmeans_spark.io.sinks.segments import segments_csv, without_profile
@@ -78,6 +78,18 @@ def _optional(what: str, summary: Summary) -> Iterator[None]:
         summary["warnings"].append(f"{what} could not be made ({type(error).__name__}: {reason}).")
 
 
+def _train(
+    loaded: ExitStack, table: InputTable, settings: FitOptions, start: Start, progress: FitProgress
+) -> Trained:
+    """Under the settings that the checkpoint, if any, was saved with."""
+    has_start, checkpoint = bool(start.previous) or start.centers is not None, progress.checkpoint
+    *earlier, last = checkpoint.possible_settings(settings, has_start) if checkpoint else [settings]
+    for guess in earlier:
+        with suppress(OtherFit):
+            return loaded.enter_context(train(table, guess, start, progress, judged=True))
+    return loaded.enter_context(train(table, last, start, progress, judged=True))
+
+
 class Fit(Job):
     options: FitOptions
 
@@ -97,7 +109,7 @@ class Fit(Job):
         progress, report = FitProgress(self.terminal, checkpoint, options.n_init), None
         with ExitStack() as loaded:
             with self.timed("fit"):
-                trained = loaded.enter_context(train(table, settings, start, progress, judged=True))
+                trained = _train(loaded, table, settings, start, progress)
             model, summary, resolved = trained.model, fit_summary(trained), trained.settings
             if not options.no_report:
                 report = self._describe(trained, table, summary)

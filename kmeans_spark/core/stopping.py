@@ -80,7 +80,10 @@ class Stopping:
         self._last: tuple[Centers, Array, int] | None = None  # centers, sizes and pass number
 
     def at_limit(self, centers: Centers) -> bool:
-        """Whether these centers are the last. Their pass then only describes them."""
+        """Check max_iter and tol, and keep the answer for `reached`.
+
+        If one is met, these centers get a last assignment, and no update follows it.
+        """
         objective, tol = self._objective, self._limits.tol
         if len(self.steps) >= self._limits.max_iter:
             self._limit = "max_iter"
@@ -99,7 +102,7 @@ class Stopping:
         elif self._in_cycle(assigner, step):
             ending = "cycle"
         elif gain and steps and step.cost > steps[-1].cost * (1 - gain):
-            ending = "tol"
+            ending = "tol"  # min_gain is a tolerance too
         if not self._limit:
             steps.append(step)
             if self._history.on_step:

@@ -27,7 +27,9 @@ class Census:
     gaps: Array  # rows that lack a number, per numeric column; skipped rows count here
     category_weights: Array
     moments: Moments | None
-    ends: Array  # (2, d): the least value and minus the greatest, among rows of positive weight
+    # (2, d): the minimums, and the maximums negated so that np.minimum merges both. Rows of
+    # weight 0 do not count.
+    ends: Array
 
     def merge(self, other: Census) -> Census:
         return Census(

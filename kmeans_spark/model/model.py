@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_spark.core.block import Array, Block, Centers
-from kmeans_spark.core.errors import FLAGS, InputError, Setting, Wording
+from kmeans_spark.core.errors import InputError, Setting
 from kmeans_spark.core.kernels.nearest import CenterIndex
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.features.encoder import Encoder
-from kmeans_spark.features.reader import Column, RawBlock, Reader
+from kmeans_spark.features.reader import Column, RawBlock
 
 
 class Assigned(NamedTuple):
@@ -160,19 +160,6 @@ class Model:
             assigned = assigned._replace(block=block)
         return self.costs(assigned)
 
-    def output(self, assigned: Assigned, with_distances: bool = True) -> list[pa.Array]:
-        """The cluster and distance columns of a raw block, null for a skipped row."""
-        columns = [
-            assigned.labels,
-            *(
-                [self.objective.reported_distance(self.unclipped_costs(assigned))]
-                if with_distances
-                else []
-            ),
-        ]
-        skipped = None if assigned.usable is None else ~assigned.usable
-        return [pa.array(assigned.per_raw_row(values, 0), mask=skipped) for values in columns]
-
     def on_columns(self, numeric: Sequence[Column]) -> Model:
         """The same model, reading its numbers by position from other columns."""
         encoder, width = self.encoder, sum(column.width for column in numeric)
@@ -202,17 +189,3 @@ class Model:
         )
         encoder = replace(encoder, names=tuple(names), numeric=numeric, categorical=categorical)
         return replace(self, encoder=encoder)
-
-
-def predict_columns(
-    model: Model,
-    reader: Reader,
-    with_distances: bool,
-    columns: Sequence[pa.Array],
-    wording: Wording = FLAGS,
-) -> list[pa.Array]:
-    """The output columns for the reader's columns, in its order."""
-    batches = pa.table(list(columns), names=reader.names).to_batches()
-    with wording.errors():
-        raw = reader.read(batches or [pa.record_batch(list(columns), names=reader.names)])
-        return model.output(model.assign(raw), with_distances)

@@ -22,7 +22,7 @@ from kmeans_spark.model.settings import Settings
 
 @dataclass(frozen=True)
 class Start:
-    # In the input's own units: a table by the features' names, or a 2-D array in their order.
+    # Unscaled starting centers: a table with a column per feature, or a 2-D array in their order.
     centers: Any = None
     cells: CellFormat = field(default_factory=CellFormat)
     by_position: bool = False  # the table's column names mean nothing

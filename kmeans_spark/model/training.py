@@ -27,7 +27,7 @@ from kmeans_spark.model.model import Model, Training
 from kmeans_spark.model.settings import AUTO_KS, Settings
 from kmeans_spark.model.start import Start
 
-MOST_STATISTIC_BYTES = 1 << 30  # of one pass's sums, at 16 per cluster and number or category
+MOST_STATISTIC_BYTES = 1 << 30  # a pass's sums take 16 bytes x k x (numbers + categories)
 ROWS_PER_AUTO_K = 5  # `auto` tries no k that leaves fewer rows per cluster
 
 
@@ -46,7 +46,7 @@ class Trained:
 
     model: Model
     fitted: Fitted
-    settings: Settings  # with what a previous model supplied
+    settings: Settings  # including the values inherited from a previous model
     plan: Plan
     engine: Engine
     survey: Survey

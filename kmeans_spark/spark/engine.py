@@ -27,7 +27,7 @@ from kmeans_spark.spark.launchers import FrameLauncher, Only, RddLauncher, map_p
 from kmeans_spark.spark.shipping import broadcast
 from kmeans_spark.spark.worker import Load, Outcome, Pass, Source, remove_scratch
 
-TRIES = 5  # at finding a pass's blocks, before giving up on scratch files
+TRIES = 5  # attempts to read the scratch files, before falling back to rereading the rows
 SLOWDOWN = 2  # partitions that make passes this many times slower are worth loading again
 LARGE_BYTES = 64 << 20  # a pass over a smaller partition is too quick to gain from splitting it
 SMALL_BYTES = 4 << 20  # a pass over a smaller partition takes less time than starting its task

@@ -70,7 +70,7 @@ class Outcome:
         if self.value is None or other.value is None:
             value = other.value if self.value is None else self.value
         else:
-            value = self.value.merge(other.value)
+            value = self.value.merge(other.value)  # in an iteration, this is Statistic.merge
         return Outcome(
             value,
             self.rows + other.rows,

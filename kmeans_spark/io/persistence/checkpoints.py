@@ -9,20 +9,28 @@ import json
 import re
 import time
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kmeans_spark import __version__
 from kmeans_spark.core.block import Centers
 from kmeans_spark.core.errors import InputError
 from kmeans_spark.core.stopping import Step
 from kmeans_spark.io.stores import Store
+from kmeans_spark.model.settings import Settings
 
 FORMAT_VERSION = 1
 MOST_OVERHEAD = 0.2  # of the fit's time may go to saving; iterations in between are not saved
 _NAME = re.compile(r"run-(\d+)-iteration-(\d+)\.parquet")
+Options = TypeVar("Options", bound=Settings)
 _PARTIAL = ".partial-checkpoint"
+
+
+class OtherFit(InputError):
+    """The checkpoint's fingerprint is not this fit's."""
 
 
 class Checkpoint:
@@ -30,6 +38,23 @@ class Checkpoint:
         self._store, self._folder = store, folder
         self._saved: dict[int, tuple[list[Step], Centers]] = {}
         self._fingerprint, self._next_save = "", 0.0
+
+    def possible_settings(self, settings: Options, has_start: bool) -> list[Options]:
+        """What these settings meant to the release that saved the checkpoint.
+
+        The first release wrote no "release" key, and had other defaults. Its `scale auto` chose
+        between two methods by the data, so the fingerprint has to tell which it was.
+        """
+        try:
+            first = pa.BufferReader(self._store.read(f"{self._folder}/{self._files()[0][2]}"))
+            if "release" in json.loads(pq.read_schema(first).metadata[b"checkpoint"]):
+                return [settings]
+        except (OSError, ValueError, LookupError, TypeError):  # none, or `open` names the damage
+            return [settings]
+        old = {"missing": "skip"} if settings.missing == "auto" else {}
+        old |= {"k": "2..20"} if settings.ks is None and not has_start else {}
+        scales = ("standard", "none") if settings.scale == "auto" else (settings.scale,)
+        return [*(settings.model_copy(update=old | {"scale": s}) for s in scales), settings]
 
     def open(self, fingerprint: str) -> None:
         """Read what an earlier fit saved, which must have had this fingerprint."""
@@ -55,7 +80,7 @@ class Checkpoint:
                 f'The checkpoint in "{self._folder}" is of a newer format. Upgrade kmeans-spark.'
             )
         if state["fingerprint"] != self._fingerprint:
-            raise InputError(
+            raise OtherFit(
                 f'The checkpoint in "{self._folder}" is from other data or settings. '
                 "Delete it, or give --checkpoint another folder."
             )
@@ -71,6 +96,7 @@ class Checkpoint:
             return
         state = {
             "format_version": FORMAT_VERSION,
+            "release": __version__,
             "fingerprint": self._fingerprint,
             "k": len(centers),
             "history": [(*step[:3], 0, step.centers_hash) for step in history],  # 0 is unused

@@ -19,7 +19,7 @@ from kmeans_spark.io.sources.spark_files import SparkFiles
 from kmeans_spark.spark.frames import column, refused_where
 
 NANOS_AS_LONG = "spark.sql.legacy.parquet.nanosAsLong"
-# Spark's words for types that differ among the files, and for nanoseconds.
+# Spark's errors about conflicting schemas or nanoseconds, on which `_by_schema` takes over.
 _BEYOND_SPARK = ("CANNOT_MERGE", "Failed merging", "COLUMN_ALREADY_EXISTS", "NANOS")
 EXACT_INTEGERS = 2**53  # a float64 holds every whole number up to this
 
