@@ -146,12 +146,13 @@ class Encoder:
             [_rows_with_gaps(raw.numbers_of([c])).sum() for c in self.numeric], np.int64
         )
 
-    def wild(self, raw: RawBlock) -> Array:
-        """How many rows have a value that is clipped, per number."""
+    def wild(self, raw: RawBlock) -> tuple[Array, Array]:
+        """The row and the position of each number that is clipped."""
         if not (self.tails and self.tails.clips):
-            return np.zeros(0, np.int64)
+            return np.empty(0, np.int64), np.empty(0, np.int64)
         numbers = raw.numbers_of(self.numeric)
-        return np.count_nonzero((numbers < self.tails.low) | (numbers > self.tails.high), axis=0)
+        cells = np.flatnonzero((numbers < self.tails.low) | (numbers > self.tails.high))
+        return np.divmod(cells[np.isfinite(numbers.reshape(-1)[cells])], self.width)
 
     def _without_gaps(self, numbers: Matrix, raw: RawBlock) -> tuple[Matrix, Array | None]:
         lacking = _rows_with_gaps(numbers)

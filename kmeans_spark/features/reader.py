@@ -60,16 +60,15 @@ class RawBlock:
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
 
+    def take(self, rows: Array | slice, first_row: int | None = None) -> RawBlock:
+        weights = None if self.weights is None else self.weights[rows]
+        numbers, codes = self.numbers[rows], self.codes[:, rows]
+        return replace(self, numbers=numbers, codes=codes, weights=weights, first_row=first_row)
+
     def split(self, parts: int) -> list[RawBlock]:
         step = -(-len(self) // parts)
         return [
-            replace(
-                self,
-                numbers=self.numbers[at : at + step],
-                codes=self.codes[:, at : at + step],
-                weights=None if self.weights is None else self.weights[at : at + step],
-                first_row=self.first_row and self.first_row + at,
-            )
+            self.take(slice(at, at + step), self.first_row and self.first_row + at)
             for at in range(0, len(self), step)
         ]
 

@@ -49,7 +49,7 @@ class Assessment:
     totals: Totals
     gaps: Array  # rows that lack a number, per numeric column
     empty_cells: Array  # rows that lack a category, per categorical column
-    wild: Array  # rows with a clipped value, per number; empty if the model clips nothing
+    wild: Array  # rows with a clipped value, per number
     unseen: Array  # rows with a category that training never saw, per categorical column
 
     @staticmethod
@@ -60,7 +60,7 @@ class Assessment:
             Totals(*np.zeros((3, model.k))),
             np.zeros(len(encoder.numeric), int),
             np.zeros(len(encoder.categorical), int),
-            np.zeros(encoder.width if encoder.tails and encoder.tails.clips else 0, int),
+            np.zeros(encoder.width, int),
             np.zeros(len(encoder.categorical), int),
         )
 
@@ -69,7 +69,8 @@ class Assessment:
         totals = Totals.of(model.index, assigned.block, assigned.labels)
         encoder, unseen = model.encoder, (assigned.block.codes < 0).sum(axis=0)
         empty = np.array([raw.empty(category.name).sum() for category in encoder.categorical], int)
-        return Assessment(len(raw), totals, encoder.gaps(raw), empty, encoder.wild(raw), unseen)
+        wild = np.bincount(encoder.wild(raw)[1], minlength=encoder.width)
+        return Assessment(len(raw), totals, encoder.gaps(raw), empty, wild, unseen)
 
     def merge(self, other: Assessment) -> Assessment:
         return Assessment(

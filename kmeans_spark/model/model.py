@@ -153,12 +153,21 @@ class Model:
         """Each usable row's cost, before `reported_cost`."""
         return self.objective.distance.costs(assigned.block, self.centers, assigned.labels)
 
+    def wild_rows(self, assigned: Assigned) -> tuple[Array, Array]:
+        """The usable rows with a clipped value: their positions among those, and in the raw block."""
+        rows, usable = np.unique(self.encoder.wild(assigned.raw)[0]), assigned.usable
+        if usable is None:
+            return rows, rows
+        return np.cumsum(usable)[rows[usable[rows]]] - 1, rows[usable[rows]]
+
     def unclipped_costs(self, assigned: Assigned) -> Array:
         """As `costs`, but with wild values as far out as they really are."""
-        if (tails := self.encoder.tails) and tails.clips:
-            block = replace(self.encoder, tails=tails.unclipped()).encode(assigned.raw).block
-            assigned = assigned._replace(block=block)
-        return self.costs(assigned)
+        costs, (rows, raw_rows) = self.costs(assigned), self.wild_rows(assigned)
+        if self.encoder.tails and len(rows):
+            encoder = replace(self.encoder, tails=self.encoder.tails.unclipped())
+            block = encoder.encode(assigned.raw.take(raw_rows)).block
+            costs[rows] = self.objective.distance.costs(block, self.centers, assigned.labels[rows])
+        return costs
 
     def on_columns(self, numeric: Sequence[Column]) -> Model:
         """The same model, reading its numbers by position from other columns."""

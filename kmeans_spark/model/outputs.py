@@ -37,7 +37,7 @@ def output_columns(model: Model, assigned: Assigned, kinds: Sequence[str]) -> li
         "distance": lambda: padded(model.objective.reported_distance(costs)),
         "name": lambda: pa.array(model.cluster_names, pa.string()).take(padded(assigned.labels)),
         "margin": lambda: padded(_margins(model, assigned)),
-        "outlier": lambda: padded(_outliers(model, costs, assigned.labels)),
+        "outlier": lambda: padded(_outliers(model, costs, assigned)),
         "model_id": lambda: pa.repeat(model.id, len(assigned.raw)),
     }
     return [makers[kind]() for kind in kinds]
@@ -72,8 +72,10 @@ def _margins(model: Model, assigned: Assigned) -> Array:
     return second - own
 
 
-def _outliers(model: Model, costs: Array, labels: Array) -> Array:
-    """A cluster's radius is its training rows' mean cost, as a length. A tight cluster, which may
+def _outliers(model: Model, costs: Array, assigned: Assigned) -> Array:
+    """Rows that are far from their center, or have a value so wild that it was clipped.
+
+    A cluster's radius is its training rows' mean cost, as a length. A tight cluster, which may
     be a single row, gets the radius of all rows."""
     training, objective = model.training, model.objective
     if not training.sizes:
@@ -83,4 +85,6 @@ def _outliers(model: Model, costs: Array, labels: Array) -> Array:
     totals, weights = np.array(training.costs) / objective.reported_cost(1.0), training.weights
     means = np.maximum(totals / np.maximum(weights, 1e-300), totals.sum() / sum(weights))
     radii = objective.distance.metric(np.maximum(means, objective.negligible))
-    return objective.distance.metric(costs) > OUTLIER_RADII * radii[labels]
+    outliers = objective.distance.metric(costs) > OUTLIER_RADII * radii[assigned.labels]
+    outliers[model.wild_rows(assigned)[0]] = True
+    return outliers

@@ -89,7 +89,12 @@ def _template(name: str) -> jinja2.Template:
 
 
 def page(
-    profile: Profile, summary: Summary, png: bytes, warnings: Sequence[str], **origin: str | None
+    profile: Profile,
+    summary: Summary,
+    png: bytes,
+    warnings: Sequence[str],
+    wording: Wording,
+    **origin: str | None,
 ) -> str:
     """`origin` holds the input's name as `source`, and the `command` that repeats the fit."""
     from kmeans_spark.report import charts, picture  # `model_html` does without matplotlib
@@ -117,7 +122,7 @@ def page(
         leaves=leaves,
         tree=tree and charts.svg(tree),
         cross=_cross_table(summary, profile.shown) if "label_table" in summary else None,
-        settings=_settings(model),
+        settings=_settings(model, wording),
         **origin,
     )
 
@@ -218,7 +223,7 @@ def _setting_text(value: Any) -> str:
     return words.quoted(value) if isinstance(value, list | tuple) else words.short(str(value))
 
 
-def _settings(model: Model) -> dict[str, str]:
+def _settings(model: Model, wording: Wording) -> dict[str, str]:
     """The settings that the fit was given, with the values that it chose in place of `auto`."""
     settings = model.training.settings | {
         "k": model.k,

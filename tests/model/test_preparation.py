@@ -118,6 +118,15 @@ def test_a_wild_value_pulls_no_center_but_is_seen_as_far_out():
     assert sum(found["outlier"]) < 6
 
 
+def test_a_wild_value_in_a_compressed_column_is_an_outlier_among_skipped_rows():
+    data = shoppers()
+    data["spend"][0] = data["visits"][0] = np.nan
+    data["spend"][5] *= 1000
+    found = outputs(prepared(data).model, data)
+    assert found["outlier"][:6] == [None, False, False, False, False, True]
+    assert found["distance"][5] == max(found["distance"][1:])
+
+
 def test_both_engines_and_any_partitioning_agree(fit):
     data = shoppers() | {"w": np.arange(900) % 3 * 1.0, "city": np.array(["a", "b"])[GROUP % 2]}
     data["spend"][::7] = np.nan

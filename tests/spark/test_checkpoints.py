@@ -111,7 +111,7 @@ def test_a_fit_resumes_from_what_the_first_release_saved(cli, tmp_path):
     """That folder was left by an interrupted fit of its rows.csv, with these options."""
     folder = shutil.copytree(VERSION_1.with_name("interrupted-v1"), tmp_path / "saved")
     command = ["fit", folder / "rows.csv", "--k", 5, "--init", "random", "--no-report"]
-    resumed, whole = cli(*command, "--checkpoint", folder), cli(*command)
+    resumed, whole = cli(*command, "--checkpoint", folder), cli(*command, "--scale", "standard")
     assert "Resuming from iteration 3" in resumed.stderr
     assert resumed.assignments == whole.assignments
     assert resumed.summary["iterations"] == whole.summary["iterations"] > 3
