@@ -33,9 +33,8 @@ def assert_own_terms(text, parameters):
 
 
 def words_of(report):
-    """All but the last table, which lists the saved model's settings under their saved names."""
     page = re.sub(r"<(style|script|svg)\b.*?</\1>|<[^>]*>", " ", report.html(), flags=re.DOTALL)
-    return html.unescape(page).rpartition(" Settings ")[0]
+    return html.unescape(page)
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ class Model:
         return self.objective.distance.costs(assigned.block, self.centers, assigned.labels)
 
     def wild_rows(self, assigned: Assigned) -> tuple[Array, Array]:
-        """The usable rows with a clipped value: their positions among those, and in the raw block."""
+        """Rows with a clipped value: their positions among the usable, and in the raw block."""
         rows, usable = np.unique(self.encoder.wild(assigned.raw)[0]), assigned.usable
         if usable is None:
             return rows, rows

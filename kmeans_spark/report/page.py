@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 from rich.cells import cell_len
 
+from kmeans_spark.core.errors import Wording
 from kmeans_spark.model.model import Model
 from kmeans_spark.model.summary import Summary
 from kmeans_spark.report import words
@@ -22,9 +23,9 @@ from kmeans_spark.report.statistics import largest_clusters, number_names
 # These bounds keep the page readable, and under 3 MB with a hundred clusters and the longest names.
 CARD_LINES = 6
 CARD_WIDTH, PAGE_WIDTH = 62, 110  # characters in a line of example rows
-FEWEST_COLUMNS, MOST_COLUMNS = 3, 24  # of example rows
+FEWEST_COLUMNS, MOST_COLUMNS = 3, 24  # shown in a table of example rows
 LONGEST_CELL = 30
-MOST_DESCRIBED = 12  # described columns on a card and in the heat map
+MOST_DESCRIBED = 12  # columns of the setting `describe` that a card or the heat map shows
 MOST_BARS = 15
 FULL_BAR = 2.5  # standard deviations at which a bar or a color is at its strongest
 HEAT_LINES, HEAT_CLUSTERS = 30, 10  # lines of features, and clusters side by side
@@ -233,6 +234,6 @@ def _settings(model: Model, wording: Wording) -> dict[str, str]:
         "scale": model.encoder.scaling,
         "gamma": model.gamma if model.encoder.numeric and model.encoder.categorical else None,
     }
-    return {
-        name: _setting_text(value) for name, value in settings.items() if value or name == "seed"
-    }
+    names = wording.parameters or {name: name for name in settings}
+    shown = (name for name in settings if name in names and (settings[name] or name == "seed"))
+    return {names[name]: _setting_text(settings[name]) for name in shown}

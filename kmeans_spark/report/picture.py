@@ -28,7 +28,7 @@ KEY_LINE, KEY_WIDTH = (
 )  # a line of the legend: its height, and its characters
 MOST_NUMBERED = 100  # centers; more numbers would cover the rows
 FEW_CENTERS = 16  # rings that may be drawn off their centers before the picture misleads
-PUSHES = 20  # rounds of pushing overlapping rings apart; enough for a handful
+PUSHES = 20  # rounds of nudging overlapping center markers apart; enough when few overlap
 BINS = 60
 FONT, INK, GRAY, RULE = "DejaVu Sans", "#1f2933", "#7b8794", "#cbd2d9"
 # For color-blind readers: Okabe and Ito's palette, with dark gray and indigo for black and yellow.

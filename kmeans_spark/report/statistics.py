@@ -25,7 +25,8 @@ from kmeans_spark.report.examples import Rows
 
 MOST_SHOWN = 100  # clusters on a page; more would not be read
 TYPICAL_ROWS, FURTHEST_ROWS = 3, 10
-MOST_PROFILED, FEWEST_PROFILED = 1024, 8  # numbers: a whole embedding; enough for a description
+# Numeric dimensions to profile: 1,024 cover an embedding, and 8 still describe a cluster.
+MOST_PROFILED, FEWEST_PROFILED = 1024, 8
 PROFILED_CELLS = 1 << 19  # clusters x numbers, at 96 bytes each in every task's result
 MOST_SAMPLED, FEWEST_SAMPLED = 5000, 200  # rows; more dots than this hide each other
 SAMPLED_CELLS = 1 << 21  # wide rows are sampled more thinly, to keep a task's result small

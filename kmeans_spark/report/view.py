@@ -105,7 +105,9 @@ class Report:
         from kmeans_spark.report.page import page
 
         warnings = list(dict.fromkeys([*self._summary.get("warnings", []), *self.warnings]))
-        return page(self._profile, self._summary, self.png(), warnings, **self._origin)
+        return page(
+            self._profile, self._summary, self.png(), warnings, self._wording, **self._origin
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page."""

@@ -103,10 +103,7 @@ def test_stray_spellings_join_the_usual_one(cli, tmp_path, engine):
     assert (run.summary["cost"], incomes(run, "city")) == (0, ["Leeds", "Zürich"])
     assert '"Leeds" and "leeds" and "Ｌｅｅｄｓ"' in run.stderr and "one category" in run.stderr
     assert [row["city"] for row in run.assignments] == cities
-    assert [c["description"] for c in run.summary["clusters"]] == [
-        "city: Leeds (100%)",
-        "city: Zürich (100%)",
-    ]
+    assert [c["description"] for c in run.summary["clusters"]] == ["city: Leeds", "city: Zürich"]
     later = saved(tmp_path / "later.csv", "city\nLEEDS\nzürich\n")
     assert labels(predict(cli, later, run)) == [0, 1]
 
