@@ -178,8 +178,14 @@ class ClusteringModel(Model, params.ClusteringParams, MLWritable, MLReadable[Any
             model = model.described(described(self._fitted).descriptions)
         dataset = by_rows(dataset)
         kinds = ["cluster", *(kind for kind in names if kind not in ("cluster", "model_id"))]
-        columns = predictions(dataset, model, model.encoder.reader(), kinds, self._wording)
+        kinds += ["nearest_distances"] * ("nearest" in names)
+        if (count := self.getOrDefault("numNearest")) < 1:
+            raise InputError(f"numNearest cannot be {count}: it should be 1 or more.")
+        columns = predictions(dataset, model, model.encoder.reader(), kinds, self._wording, count)
         values = dict(zip(kinds, columns, strict=True)) | {"model_id": F.lit(self.modelId)}
+        if "nearest" in names:
+            pairs = F.arrays_zip(values["nearest"], values["nearest_distances"])
+            values["nearest"] = pairs.cast("array<struct<cluster: int, distance: double>>")
         if self.getOrDefault("handleInvalid") == "skip":
             dataset = dataset.where(values["cluster"].isNotNull())
         return dataset.select("*", *(values[kind].alias(name) for kind, name in names.items()))

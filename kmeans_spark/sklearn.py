@@ -35,7 +35,7 @@ from kmeans_spark.model import storage
 from kmeans_spark.model.findings import fit_warnings
 from kmeans_spark.model.model import Assigned, Model
 from kmeans_spark.model.naming import with_names
-from kmeans_spark.model.outputs import output_columns
+from kmeans_spark.model.outputs import nearest, output_columns
 from kmeans_spark.model.settings import Settings
 from kmeans_spark.model.start import Start
 from kmeans_spark.model.summary import fit_summary
@@ -113,6 +113,18 @@ class _Clusterer(
     def predict_name(self, X: Any) -> Array:
         """Each row's cluster as in `cluster_names_`; None for a skipped row."""
         return np.array([*self.cluster_names_, None], object)[self.predict(X)]
+
+    def predict_nearest(self, X: Any, n: int) -> tuple[Array, Array]:
+        """Each row's n nearest clusters, and its distances to them; -1 and NaN if it is skipped."""
+        if not isinstance(n, numbers.Integral) or n < 1:
+            raise InputError(f"n cannot be {n!r}: it should be a whole number from 1.")
+
+        def both(model: Model, assigned: Assigned) -> tuple[Array, Array]:
+            labels, distances = nearest(model, assigned, n)
+            return assigned.per_raw_row(labels, -1), assigned.per_raw_row(distances, np.nan)
+
+        labels, distances = zip(*self._each_block(X, None, both), strict=True)
+        return np.concatenate(labels), np.concatenate(distances)
 
     def margin(self, X: Any) -> Array:
         """How much further each row's second-nearest center is; NaN for a skipped row."""

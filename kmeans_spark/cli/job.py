@@ -83,7 +83,7 @@ class Job:
                     "Use --out-format parquet, or --keep."
                 )
         self.backend.check_shared()
-        return Assignments(kept, added, form)
+        return Assignments(kept, added, form, options.nearest or 1)
 
     def _added_columns(self, kept: Sequence[str]) -> dict[str, str]:
         """Our columns' kinds by name. To Spark, names that differ only in case are the same."""
@@ -94,11 +94,12 @@ class Job:
         ]
         for kind, _, name in (item.partition("=") for item in dict.fromkeys(options.add_columns)):
             columns.append((kind, name or kind, f"--add-columns {kind}=cluster_{kind}"))
+        if options.nearest:
+            columns += [(kind, kind, "") for kind in ("nearest", "nearest_distances")]
         for kind, name, option in columns:
             if name.lower() in taken:
-                raise InputError(
-                    f'The output would have two columns named "{name}". Rename ours with {option}.'
-                )
+                remedy = f"Rename ours with {option}" if option else "Leave one out with --keep"
+                raise InputError(f'The output would have two columns named "{name}". {remedy}.')
             taken.add(name.lower())
             added[name] = kind
         return added

@@ -44,6 +44,9 @@ class OutputOptions(Checked):
         (),
         description="More columns: name, margin, outlier, model_id. name=segment renames one.",
     )
+    nearest: int | None = Field(
+        None, ge=1, description="Add each row's N nearest clusters, and its distances to them."
+    )
     no_assignments: bool = Field(False, description="Write no assignments.")
 
     @field_validator("add_columns")

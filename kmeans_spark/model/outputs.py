@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -20,17 +21,29 @@ OUTPUTS = {
     "margin": pa.float64(),
     "outlier": pa.bool_(),
     "model_id": pa.string(),
+    "nearest": pa.list_(pa.int32()),
+    "nearest_distances": pa.list_(pa.float64()),
 }
 OUTLIER_RADII = 3  # as with three standard deviations in one column
 
 
-def output_columns(model: Model, assigned: Assigned, kinds: Sequence[str]) -> list[pa.Array]:
+def output_columns(
+    model: Model, assigned: Assigned, kinds: Sequence[str], num_nearest: int = 1
+) -> list[pa.Array]:
     """These columns for a raw block. A skipped row has null in all but `model_id`."""
     skipped = None if assigned.usable is None else ~assigned.usable
     costs = model.unclipped_costs(assigned) if {"distance", "outlier"} & {*kinds} else np.empty(0)
 
     def padded(values: Array) -> pa.Array:
         return pa.array(assigned.per_raw_row(values, 0), mask=skipped)
+
+    @cache
+    def nearest_lists() -> list[pa.Array]:
+        rows = padded(np.arange(len(assigned.labels)))
+        return [
+            pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1]).take(rows)
+            for values in nearest(model, assigned, num_nearest)
+        ]
 
     makers = {
         "cluster": lambda: padded(assigned.labels),
@@ -39,6 +52,8 @@ def output_columns(model: Model, assigned: Assigned, kinds: Sequence[str]) -> li
         "margin": lambda: padded(_margins(model, assigned)),
         "outlier": lambda: padded(_outliers(model, costs, assigned)),
         "model_id": lambda: pa.repeat(model.id, len(assigned.raw)),
+        "nearest": lambda: nearest_lists()[0].cast(OUTPUTS["nearest"]),
+        "nearest_distances": lambda: nearest_lists()[1].cast(OUTPUTS["nearest_distances"]),
     }
     return [makers[kind]() for kind in kinds]
 
@@ -49,17 +64,21 @@ def predict_columns(
     kinds: Sequence[str],
     columns: Sequence[pa.Array],
     wording: Wording = FLAGS,
+    num_nearest: int = 1,
 ) -> list[pa.Array]:
     """The output columns for the reader's columns, in its order."""
     batches = pa.table(list(columns), names=reader.names).to_batches()
     with wording.errors():
         raw = reader.read(batches or [pa.record_batch(list(columns), names=reader.names)])
-        return output_columns(model, model.assign(raw), kinds)
+        return output_columns(model, model.assign(raw), kinds, num_nearest)
 
 
 def nearest(model: Model, assigned: Assigned, count: int) -> tuple[Array, Array]:
-    """The numbers of each usable row's nearest clusters, and its distances to them."""
-    objective = model.objective
+    """The numbers of each usable row's nearest clusters, and its distances to them.
+
+    Both have `count` columns, or k if that is less.
+    """
+    objective, count = model.objective, min(count, model.k)
     labels, costs = nearest_centers(objective.distance, assigned.block, model.centers, count)
     return labels, objective.reported_distance(costs)
 

@@ -19,6 +19,8 @@ from kmeans_spark.model.model import Model
 from kmeans_spark.model.training import Trained
 
 MOST_LISTED_VALUES = 1_000_000  # centers with more values than this are kept in the model only
+# With more clusters and more values than these, summary.json leaves the centers to centers.csv.
+SUMMARIZED_CLUSTERS, SUMMARIZED_VALUES = 100, 100_000
 Summary = dict[str, Any]
 
 
@@ -46,7 +48,12 @@ def fit_summary(trained: Trained, wording: Wording = FLAGS) -> Summary:
     """Takes a pass over the rows for a label, and one for a previous model."""
     model, fitted, run = trained.model, trained.fitted, trained.fitted.run
     sizes, reported = model.training.sizes, model.objective.reported_cost
-    centers = model.center_table().to_pylist() if lists_centers(model) else [None] * model.k
+    is_large = model.k > SUMMARIZED_CLUSTERS and model.centers.size > SUMMARIZED_VALUES
+    centers = (
+        model.center_table().to_pylist()
+        if lists_centers(model) and not is_large
+        else [None] * model.k
+    )
     stability = fitted.stability or (None,) * model.k
     sampled = (trained.plan.fit_rows or sum(sizes)) < sum(sizes)
     summary = model_summary(model) | {

@@ -175,11 +175,18 @@ def by_rows(frame: Any) -> Any:
 
 
 def predictions(
-    frame: Any, model: Model, reader: Reader, kinds: Sequence[str], wording: Wording = FLAGS
+    frame: Any,
+    model: Model,
+    reader: Reader,
+    kinds: Sequence[str],
+    wording: Wording = FLAGS,
+    num_nearest: int = 1,
 ) -> list[Any]:
     """A lazy column for each of these kinds of output. Only the features go to Python."""
     names = ["cluster", *(kind for kind in kinds if kind not in ("cluster", "model_id"))]
-    call = shipped(partial(predict_columns, model, reader, names, wording=wording))
+    call = shipped(
+        partial(predict_columns, model, reader, names, wording=wording, num_nearest=num_nearest)
+    )
     struct = T.StructType([T.StructField(name, from_arrow_type(OUTPUTS[name])) for name in names])
     several = len(names) > 1  # a single column comes back faster without a struct around it
     features = feature_columns(frame, reader)

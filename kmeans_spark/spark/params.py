@@ -42,6 +42,7 @@ _OUTPUT_PARAMS = {
     "margin": "marginCol",
     "outlier": "outlierCol",
     "model_id": "modelIdCol",
+    "nearest": "nearestCol",
 }
 _CHOICES: dict[str, dict[str, str]] = {
     "initMode": {"k-means||": "auto", "auto": "auto", "k-means++": "k-means++", "random": "random"},
@@ -113,6 +114,8 @@ _names = TypeConverters.toListString
     marginCol=(_text, UNSET, "a column of how much further the second-nearest center is, to add"),
     outlierCol=(_text, UNSET, "a column that is true for rows far from their center, to add"),
     modelIdCol=(_text, UNSET, "a column with the model's id, to add"),
+    nearestCol=(_text, UNSET, "a column of the nearest clusters, each with its distance, to add"),
+    numNearest=(_int, 2, "how many clusters nearestCol lists"),
     clusterNames=(_cluster_names, UNSET, "names for the clusters: a list, or a dict by number"),
     weightCol=(_text, UNSET, "a column of row weights"),
     k=(_k, 2, "the number of clusters, a range such as 2..12, or auto"),

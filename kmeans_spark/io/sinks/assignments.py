@@ -37,6 +37,7 @@ class Assignments:
     kept: tuple[str, ...]  # the input's columns
     added: dict[str, str]  # ours: the kind of output, by the column's name
     format: str  # csv or parquet
+    num_nearest: int = 1
 
     @property
     def file_name(self) -> str:
@@ -71,9 +72,10 @@ def assign_locally(
         assigned = model.assign(raw)
         if wanted is None:
             return Assessment.of(model, raw, assigned), None
+        ours = output_columns(model, assigned, wanted.kinds, wanted.num_nearest)
         columns = [
             *(pa.chunked_array([batch.column(name) for batch in run[0]]) for name in kept),
-            *(pa.chunked_array([ours]) for ours in output_columns(model, assigned, wanted.kinds)),
+            *(pa.chunked_array([values]) for values in ours),
         ]
         is_csv = wanted.format == "csv"
         rows = csv_lines(columns) if is_csv else pa.Table.from_arrays(columns, schema=schema)
@@ -116,10 +118,18 @@ def _write_parquet(file: Any, schema: pa.Schema, parts: Iterable[pa.Table]) -> N
 
 def write_on_spark(table: FrameTable, model: Model, wanted: Assignments, folder_uri: str) -> None:
     """A folder of parts."""
+    from pyspark.sql.functions import to_json
+
     from kmeans_spark.spark.frames import by_rows, column, predictions, session_settings
 
     reader = model.encoder.reader(table.cells)
-    ours = predictions(table.frame, wanted.with_safe_names(model), reader, wanted.kinds)
+    model, kinds = wanted.with_safe_names(model), wanted.kinds
+    ours = predictions(table.frame, model, reader, kinds, num_nearest=wanted.num_nearest)
+    if wanted.format == "csv":
+        lists = [pa.types.is_list(OUTPUTS[kind]) for kind in kinds]
+        ours = [
+            to_json(value) if is_list else value for value, is_list in zip(ours, lists, strict=True)
+        ]
     named = [value.alias(name) for value, name in zip(ours, wanted.added, strict=True)]
     rows = by_rows(table.frame).select(*map(column, wanted.kept), *named)
     writer = rows.write.format(wanted.format)

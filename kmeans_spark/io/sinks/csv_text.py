@@ -46,6 +46,9 @@ def csv_lines(columns: Sequence[pa.ChunkedArray]) -> pa.Buffer:
     """Rows as CSV, quoted only where needed. Arrow's writer would quote every cell of text."""
     cells = []
     for column in columns:
+        if pa.types.is_list(column.type):  # of numbers, written as JSON
+            items = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
+            column = pc.binary_join_element_wise("[", items, "]", "")
         text = column.cast(pa.string()).fill_null("").combine_chunks()
         data = characters(text)
         if any(special in data for special in (b",", b'"', b"\n", b"\r")):
