@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from kmeans_spark.core.block import Array, Block, Centers, frozen
+from kmeans_spark.core.engine import in_slices
 from kmeans_spark.core.kernels import sparse
 from kmeans_spark.core.kernels.compiling import inlined, kernel, reordered
 
 MANY_COLUMNS = 16  # from this many columns on, a vectorized sum beats adding them in order
+CELL_WORK = 16  # a float64 difference takes as long as this many multiply-adds in the search
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +62,12 @@ class Distance:
         """The cost of each row at the center it is labelled with. Shape (rows,)."""
         if block.sparse:
             return sparse.costs(block.numbers, centers, labels)
-        costs, labels = np.empty(len(block)), frozen(labels, np.int32)
-        _costs(block.numbers, block.codes, frozen(centers), labels, self.terms, costs)
+        costs, labels, centers = np.empty(len(block)), frozen(labels, np.int32), frozen(centers)
+
+        def fill(at: slice) -> None:
+            _costs(block.numbers[at], block.codes[at], centers, labels[at], self.terms, costs[at])
+
+        in_slices(fill, len(block), CELL_WORK * centers.shape[1])
         return costs
 
     def moves(self, before: Centers, after: Centers) -> Array:
@@ -72,8 +78,12 @@ class Distance:
         """The cost of each row at each center. Shape (rows, k)."""
         if block.sparse:
             return sparse.matrix(block.numbers, centers)
-        costs = np.empty((len(block), len(centers)))
-        _matrix(block.numbers, block.codes, frozen(centers), self.terms, costs)
+        costs, centers = np.empty((len(block), len(centers))), frozen(centers)
+
+        def fill(at: slice) -> None:
+            _matrix(block.numbers[at], block.codes[at], centers, self.terms, costs[at])
+
+        in_slices(fill, len(block), CELL_WORK * centers.size)
         return costs
 
     def pairwise(self, block: Block) -> Array:

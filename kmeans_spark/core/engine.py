@@ -10,7 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
-from threading import Lock
+from itertools import islice
+from threading import Lock, local
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -25,6 +26,10 @@ class Mergeable(Protocol):
 Result = TypeVar("Result", bound=Mergeable)
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+
+THREAD_WORK = 16 << 20  # multiply-adds in SIMD, a fifth of a millisecond: less is not handed over
+FAN_IN = 4  # large results that one thread merges
+LARGE_RESULT = 1 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -98,30 +103,62 @@ def thread_count() -> int:
     return max(1, min(cores or 1, int(limit))) if limit.isdigit() else cores or 1
 
 
+class _Share(local):
+    """What the work on this thread may hand on to others."""
+
+    depth = 0  # of `in_threads` within `in_threads`
+    threads = 0  # outside any, all there are
+
+
+_share = _Share()
+
+
 @cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Keyed by process, since threads do not survive a fork."""
+def _pool(threads: int, process: int, depth: int) -> ThreadPoolExecutor:
+    """Threads do not survive a fork, and must not wait for work that is queued behind them."""
     return ThreadPoolExecutor(threads, thread_name_prefix="kmeans-spark")
 
 
 def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """Map in order, holding only a few items and results at a time."""
-    threads = thread_count()
+    """Map in order, holding only a few items and results at a time.
+
+    With fewer items than threads, each call may spread its own work over its share of the threads.
+    """
+    threads, depth = _share.threads or thread_count(), _share.depth
     if threads == 1 or (isinstance(items, Sequence) and len(items) == 1):
         yield from map(function, items)
         return
-    pool = _pool(threads, os.getpid())
+    each = -(-threads // max(len(items), 1)) if isinstance(items, Sequence) else 1
+
+    def call(item: Item) -> Value:
+        _share.depth, _share.threads = depth + 1, each
+        return function(item)
+
+    pool = _pool(thread_count(), os.getpid(), depth)
     pending: deque[Future[Value]] = deque()
     for item in items:
-        pending.append(pool.submit(function, item))
+        pending.append(pool.submit(call, item))
         if len(pending) > 2 * threads:
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
 
 
+def in_slices(function: Callable[[slice], Value], rows: int, row_work: int) -> list[Value]:
+    """Share rows that do not affect each other among the idle threads, where that pays."""
+    parts = min(rows * row_work // THREAD_WORK, rows)
+    if parts < 2:
+        return [function(slice(None))]
+    step = -(-rows // min(parts, _share.threads or thread_count()))
+    return list(in_threads(function, [slice(at, at + step) for at in range(0, rows, step)]))
+
+
 def merged(results: Iterable[Result]) -> Result:
     return reduce(lambda a, b: a.merge(b), results)
+
+
+def _batches(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    return iter(lambda: list(islice(items, size)), [])
 
 
 class LocalShard:
@@ -155,4 +192,7 @@ class LocalEngine:
     def run(self, task: Callable[[Shard], Result], purpose: str, nbytes: int = 0) -> Result:
         if len(self.shards) == 1:  # small tables make thousands of passes, so overhead counts
             return task(self.shards[0])
-        return merged(in_threads(task, self.shards))
+        results, at_once = in_threads(task, self.shards), min(len(self.shards), thread_count())
+        while nbytes >= LARGE_RESULT and at_once > FAN_IN:  # a tree, as one thread would lag behind
+            results, at_once = in_threads(merged, _batches(results, FAN_IN)), at_once // FAN_IN
+        return merged(results)

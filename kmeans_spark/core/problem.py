@@ -37,7 +37,10 @@ class Problem:
         return self.on_driver(Block.join(fetch(self.engine, _blocks, "fetch the rows").value), k)
 
     def on_driver(self, block: Block, k: int) -> Self:
-        """The same objective on these rows, split alike for any number of threads."""
+        """The same objective on these rows, split alike for any number of threads.
+
+        The parts are few, as each has its own sums. Other threads share the search within a part.
+        """
         width = block.numbers.shape[1] + block.codes.shape[1]
         parts = 2 if len(block) * k * (width + 16) > TWO_THREAD_WORK else 1
         # Each part keeps its own sums and centers, which must not far outweigh the rows.

@@ -13,6 +13,7 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, prefetch_row
 from kmeans_spark.core.distance import row_cost
+from kmeans_spark.core.engine import thread_count
 from kmeans_spark.core.kernels import products, simd
 from kmeans_spark.core.kernels.compiling import inlined, kernel
 from kmeans_spark.core.kernels.simd import GRID_ROWS, PACK
@@ -20,7 +21,7 @@ from kmeans_spark.core.pruning.bounds import ROUND_DOWN, ROUND_UP
 
 TILE_CELLS, TILE_ROWS = 1 << 18, 256  # a tile's rows stay within the second-level cache
 FEW_COLUMNS = 8  # fewer columns than this are quicker to copy one column at a time
-KEPT_TILES = 8  # cached buffers, of at most about a megabyte each
+KEPT_TILES = 4 * (thread_count() + 1)  # cached buffers, of at most about a megabyte each
 INFINITE_KEY, LARGEST_KEY = 0x7F800000, 0x7F000000  # the bits of infinity, and of 1.7e38
 INFINITY = np.float32(np.inf)
 NO_KEY = np.int32(2**31 - 1)  # above every key

@@ -11,11 +11,14 @@ import numpy as np
 
 from kmeans_spark.core.block import Array, Block, Centers, frozen
 from kmeans_spark.core.distance import Distance
+from kmeans_spark.core.engine import in_slices
 from kmeans_spark.core.kernels import dense, sparse
 from kmeans_spark.core.kernels.packing import PackedCenters, Packing, add_drift
+from kmeans_spark.core.kernels.simd import PACK
 from kmeans_spark.core.pruning.bounds import Bounds
 
 MOST_DRIFT = 1e4  # in typical distances between centers; past it, float32 bounds are too coarse
+ROW_COLUMNS = 16  # a row's bookkeeping at a center takes as long as this many columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +85,13 @@ class CenterIndex:
         numbers, codes, packing = block.numbers, block.codes, self.packing
         if block.sparse:
             return rows, *sparse.search(numbers, rows, self._for_sparse, bounds, packing.scale)
-        packed = self._for_dense
-        tile = dense.tile_for(get_ident(), packed.numbers.shape[1], codes.shape[1], packing.groups)
-        labels = np.empty(len(rows), np.int32)
+        packed, labels = self._for_dense, np.empty(len(rows), np.int32)
         exact = numbers, codes, frozen(self.centers), self.distance.terms
-        return rows, labels, dense.search(exact, rows, packed, bounds, fresh, tile, labels)
+        shape = packed.numbers.shape[1], codes.shape[1], packing.groups
+
+        def search_part(part: slice) -> int:
+            tile = dense.tile_for(get_ident(), *shape)
+            return dense.search(exact, rows[part], packed, bounds, fresh, tile, labels[part])
+
+        row_work = (len(self.centers) + PACK) * (self.centers.shape[1] + ROW_COLUMNS)
+        return rows, labels, sum(in_slices(search_part, len(rows), row_work))
