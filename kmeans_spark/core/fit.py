@@ -12,6 +12,7 @@ from kmeans_spark.core.init.bisecting import Node, bisect
 from kmeans_spark.core.init.breathing import Breathing
 from kmeans_spark.core.init.sampling import Sample, draw_sample
 from kmeans_spark.core.init.seeding import plus_plus, random_rows
+from kmeans_spark.core.init.two_levels import two_levels
 from kmeans_spark.core.lloyd import lloyd
 from kmeans_spark.core.objectives import Objective
 from kmeans_spark.core.problem import Problem
@@ -28,6 +29,9 @@ from kmeans_spark.core.stopping import History, Limits, Run, Step
 SAMPLE_SIZES = (200, 32 << 20), (32, 128 << 20)
 FEWEST_SAMPLED = 30_000  # tables up to this size are their own sample
 ROUGH_CENTERS = 256  # at most this many decide which rows a sample takes to be far out
+QUICK_GAIN = 4e-3  # a quick fit ends at an iteration that lowers the cost by a smaller fraction
+QUICK_EFFORT = 0.125  # of its search
+TWO_LEVEL_CENTERS = 100  # from this many on, it does not search at all
 
 Seeding = Callable[[Block, Objective, int, np.random.Generator], Centers]
 SEEDINGS: dict[str, Seeding] = {"random": random_rows, "k-means++": plus_plus}
@@ -51,6 +55,11 @@ class Plan:
     # Saved checkpoints hash the `repr` of a plan, so the later fields stay out of it.
     auto_k: bool = field(default=False, repr=False)  # choose by a peak or the elbow, not a score
     judged: bool = field(default=False, repr=False)  # with the scores: stability and a verdict
+    quick: bool = field(default=False, repr=False)  # a rougher start, and no fixed point
+
+    def __post_init__(self) -> None:
+        if self.quick:  # this shows in the `repr`, so a checkpoint tells a quick fit from another
+            object.__setattr__(self, "limits", replace(self.limits, min_gain=QUICK_GAIN))
 
 
 @dataclass(frozen=True)
@@ -139,8 +148,11 @@ class Fitting:
                 yield np.concatenate([leaf.center for leaf in tree.leaves()]), tree
             elif plan.init in SEEDINGS:
                 yield SEEDINGS[plan.init](block, self.objective, k, rng), None
+            elif plan.quick and k >= TWO_LEVEL_CENTERS:
+                yield two_levels(self.problem, block, k, rng), None
             else:
-                yield Breathing(self.problem, block, k, rng).best(effort).centers, None
+                search = Breathing(self.problem, block, k, rng)
+                yield search.best(effort * QUICK_EFFORT if plan.quick else effort).centers, None
 
     def _run(self, centers: Centers, steps: Sequence[Step] = (), changed: int = 0) -> Run:
         """Lloyd's loop on all the rows, resumed if the observer has saved this run."""

@@ -19,7 +19,7 @@ from kmeans_spark.core.problem import Problem
 from kmeans_spark.core.statistics import Totals
 
 MAX_ITER = 300  # the default of every interface, and scikit-learn's
-Ending = Literal["no label changed", "tol", "cycle", "max_iter"]
+Ending = Literal["no label changed", "tol", "small gain", "cycle", "max_iter"]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Stopping:
         elif self._in_cycle(assigner, step):
             ending = "cycle"
         elif gain and steps and step.cost > steps[-1].cost * (1 - gain):
-            ending = "tol"  # min_gain is a tolerance too
+            ending = "small gain"
         if not self._limit:
             steps.append(step)
             if self._history.on_step:

@@ -1,1 +1,1 @@
-"""Starting centers: the weighted sample, k-means++, breathing and bisecting."""
+"""Starting centers: the weighted sample, k-means++, breathing, two levels and bisecting."""

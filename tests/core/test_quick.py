@@ -1,0 +1,64 @@
+"""A quick fit stops early, and is exact about the centers that it returns."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from kmeans_spark.core.block import Block
+from kmeans_spark.core.fit import Fitting, Observer, Plan
+from kmeans_spark.core.objectives import Objective
+from kmeans_spark.core.stopping import Limits
+from tests.core.test_lloyd import problem_of
+from tests.fits import blobs
+from tests.reference import Reference
+
+
+def run_of(block, k, algorithm="kmeans", cuts=(), quick=True):
+    columns = block.codes.shape[1]
+    offsets, scores = 6 * np.arange(columns + 1), np.full(6 * columns, np.nan)
+    problem = problem_of(block, Objective.registry[algorithm].of(1.0, offsets, scores), cuts)
+    plan = Plan(ks=range(k, k + 1), limits=Limits(), quick=quick, scored=False)
+    return Fitting(problem, plan, Observer()).fit().run
+
+
+@pytest.mark.parametrize("k", [7, 120])
+@pytest.mark.parametrize("algorithm", ["kmeans", "kmedians", "kprototypes"])
+def test_it_is_exact_for_its_centers_and_alike_for_any_order(algorithm, k):
+    rng, columns = np.random.default_rng(0), 2 * (algorithm == "kprototypes")
+    codes = rng.integers(6, size=(2000, columns)) + 6 * np.arange(columns)
+    block = Block.of(blobs(2000, 4, 9, spread=1), codes, rng.integers(4, size=2000))
+    run = run_of(block, k, algorithm)
+    costs = Reference(algorithm, columns).costs(block.as_centers(), run.centers)
+    assert len(run.centers) == k
+    np.testing.assert_array_equal(run.totals.sizes, np.bincount(costs.argmin(axis=1)))
+    assert run.cost == pytest.approx(costs.min(axis=1) @ block.weights, rel=1e-12)
+    shuffled = run_of(block.take(rng.permutation(2000)), k, algorithm, [300, 1100])
+    np.testing.assert_array_equal(shuffled.centers, run.centers)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_it_ends_near_the_cost_of_the_default_which_ends_at_a_fixed_point(form):
+    rows = blobs(4000, 64, 30, spread=0.4)
+    quick, default = (run_of(Block.of(form(rows)), 100, quick=q) for q in (True, False))
+    assert (quick.ending, quick.converged) == ("small gain", False)
+    assert default.cost < quick.cost < 1.03 * default.cost
+    labels = Reference("kmeans").costs(rows, default.centers).argmin(axis=1)
+    means = [rows[labels == cluster].mean(axis=0) for cluster in range(100)]
+    np.testing.assert_allclose(default.centers, means, atol=1e-12)
+
+
+@pytest.mark.parametrize(("algorithm", "k"), [("kmeans", 130), ("kmeans", 200), ("cosine", 130)])
+def test_k_shrinks_only_to_the_number_of_distinct_rows(algorithm, k):
+    rows = blobs(130, 3, 2)
+    lengths = np.arange(1, 8)[:, None, None] if algorithm == "cosine" else np.ones((7, 1, 1))
+    rows = np.concatenate(rows * lengths)  # for cosine, copies that differ by rounding
+    run = run_of(Block.of(rows / np.linalg.norm(rows, axis=1, keepdims=True)), k, algorithm)
+    assert len(run.centers) == 130
+
+
+def test_a_checkpoint_tells_a_quick_plan_from_another():
+    plan = Plan(ks=range(2, 3), limits=Limits())
+    assert "quick" not in repr(plan)
+    assert repr(replace(plan, quick=True)) != repr(plan)
