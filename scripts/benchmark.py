@@ -16,8 +16,8 @@ from benchmarks.blas import choose_kernel
 
 choose_kernel()  # before NumPy loads
 
-from benchmarks import command_line, in_process, matrix, on_spark  # noqa: E402, F401
-from benchmarks.harness import SUITES, Bench, print_rows  # noqa: E402
+from benchmarks import command_line, embeddings, in_process, matrix, on_spark, threads  # noqa: E402, F401
+from benchmarks.harness import SUITES, Bench, MissingData, print_rows  # noqa: E402
 
 
 def main():
@@ -46,7 +46,10 @@ def main():
             for seed in map(int, arguments.seeds.split(",")):
                 bench = Bench(Path(folder, str(seed)), seed, arguments.shrink, arguments.repeats)
                 bench.folder.mkdir(exist_ok=True)
-                SUITES[name](bench, *([shapes.split(",")] if shapes else []))
+                try:
+                    SUITES[name](bench, *([shapes.split(",")] if shapes else []))
+                except MissingData as reason:
+                    print(f"Skipped the rest of {suite}: {reason}", file=sys.stderr)
                 measured.append(bench.measured)
             print_rows(measured)
     gc.collect()  # over Connect, an MLlib model that is freed at exit hangs the process

@@ -1,5 +1,6 @@
 """Generated inputs, and timing ours beside the peers."""
 
+import json
 import os
 import time
 from dataclasses import dataclass, field
@@ -15,6 +16,11 @@ from benchmarks.blas import check_kernels
 
 SUITES = {}
 MAIN = ("table", "points", "embeddings")
+LEARNED = "model.safetensors of sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+class MissingData(Exception):
+    """A suite's input is not on this machine."""
 
 
 def suite(function):
@@ -44,6 +50,7 @@ SHAPES = {
     "text": Shape(200_000, 100_000, 20, kind="sparse"),
     "medium": Shape(20_000, 10, 8),
     "skin": Shape(245_057, 3, 16, kind="public"),
+    "learned": Shape(250_037, 384, 1000, dtype="f4", kind="learned"),
 }
 DRAWN = {"drawn-narrow": (3, 32), "drawn-wide": (128, 512)}  # the range of their columns
 
@@ -71,6 +78,9 @@ class Bench:
             return np.loadtxt(public_data() / "Skin_NonSkin.txt", usecols=range(shape.width))
         rng, count = np.random.default_rng(self.seed), int(shape.rows / self.shrink)
         components = shape.k * 3 // 2
+        if shape.kind == "learned":
+            rows = rng.permutation(word_embeddings())[:count]
+            return rows / np.linalg.norm(rows, axis=1, keepdims=True)
         if shape.kind == "uniform":
             return rng.random((count, shape.width))
         shares = 1 / np.arange(1, components + 1) ** (1.5 * (shape.kind == "skewed"))
@@ -179,7 +189,18 @@ def cost_at(rows, centers):
 
 def public_data():
     if not (folder := os.environ.get("KMEANS_SPARK_DATA")):
-        raise SystemExit(
-            "This suite needs KMEANS_SPARK_DATA to name the folder of public data sets."
-        )
+        raise MissingData("it needs KMEANS_SPARK_DATA to name the folder of public data sets.")
     return Path(folder)
+
+
+def word_embeddings():
+    """From a safetensors file: the length of a JSON header, the header, and then the tensors."""
+    path = Path(os.environ.get("KMEANS_SPARK_EMBEDDINGS", ""))
+    if not path.is_file():
+        raise MissingData(f"it needs KMEANS_SPARK_EMBEDDINGS to name {LEARNED}.")
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        [tensor] = (header[name] for name in header if name.endswith("word_embeddings.weight"))
+        start = file.tell() + tensor["data_offsets"][0]
+    dtype = {"F16": "f2", "F32": "f4"}[tensor["dtype"]]
+    return np.array(np.memmap(path, dtype, "r", start, tuple(tensor["shape"])), "f4")
