@@ -1,7 +1,7 @@
 """The cost of a row at a center, by direct float64 differences. Faster paths agree with it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -62,12 +62,9 @@ class Distance:
         """The cost of each row at the center it is labelled with. Shape (rows,)."""
         if block.sparse:
             return sparse.costs(block.numbers, centers, labels)
-        costs, labels, centers = np.empty(len(block)), frozen(labels, np.int32), frozen(centers)
-
-        def fill(at: slice) -> None:
-            _costs(block.numbers[at], block.codes[at], centers, labels[at], self.terms, costs[at])
-
-        in_slices(fill, len(block), CELL_WORK * centers.shape[1])
+        costs, labels = np.empty(len(block)), frozen(labels, np.int32)
+        fill = partial(_costs, frozen(centers), self.terms)
+        in_slices(fill, CELL_WORK * centers.shape[1], block.numbers, block.codes, labels, costs)
         return costs
 
     def moves(self, before: Centers, after: Centers) -> Array:
@@ -78,12 +75,9 @@ class Distance:
         """The cost of each row at each center. Shape (rows, k)."""
         if block.sparse:
             return sparse.matrix(block.numbers, centers)
-        costs, centers = np.empty((len(block), len(centers))), frozen(centers)
-
-        def fill(at: slice) -> None:
-            _matrix(block.numbers[at], block.codes[at], centers, self.terms, costs[at])
-
-        in_slices(fill, len(block), CELL_WORK * centers.size)
+        costs = np.empty((len(block), len(centers)))
+        fill = partial(_matrix, frozen(centers), self.terms)
+        in_slices(fill, CELL_WORK * centers.size, block.numbers, block.codes, costs)
         return costs
 
     def pairwise(self, block: Block) -> Array:
@@ -133,14 +127,14 @@ def row_cost(
 
 @kernel
 def _costs(
-    numbers: Array, codes: Array, centers: Array, labels: Array, terms: Any, out: Array
+    centers: Array, terms: Any, numbers: Array, codes: Array, labels: Array, out: Array
 ) -> None:
     for row in range(len(out)):
         out[row] = row_cost(numbers, codes, row, centers, np.int64(labels[row]), terms)
 
 
 @kernel
-def _matrix(numbers: Array, codes: Array, centers: Array, terms: Any, out: Array) -> None:
+def _matrix(centers: Array, terms: Any, numbers: Array, codes: Array, out: Array) -> None:
     for row in range(out.shape[0]):
         for center in range(out.shape[1]):
             out[row, center] = row_cost(numbers, codes, row, centers, center, terms)

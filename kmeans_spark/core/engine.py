@@ -144,13 +144,14 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iter
         yield pending.popleft().result()
 
 
-def in_slices(function: Callable[[slice], Value], rows: int, row_work: int) -> list[Value]:
-    """Share rows that do not affect each other among the idle threads, where that pays."""
-    parts = min(rows * row_work // THREAD_WORK, rows)
-    if parts < 2:
-        return [function(slice(None))]
-    step = -(-rows // min(parts, _share.threads or thread_count()))
-    return list(in_threads(function, [slice(at, at + step) for at in range(0, rows, step)]))
+def in_slices(function: Callable[..., Value], row_work: int, *arrays: Array) -> list[Value]:
+    """Call `function` on the arrays, or, where idle threads would pay, on slices of their rows."""
+    rows = len(arrays[0])
+    if rows * row_work < 2 * THREAD_WORK:
+        return [function(*arrays)]
+    step = -(-rows // min(rows * row_work // THREAD_WORK, _share.threads or thread_count()))
+    starts = range(0, rows, step)
+    return list(in_threads(lambda at: function(*(a[at : at + step] for a in arrays)), starts))
 
 
 def merged(results: Iterable[Result]) -> Result:

@@ -34,7 +34,7 @@ def test_two_blocks_keep_every_thread_busy(monkeypatch):
     all_at_once = threading.Barrier(12, timeout=30)
 
     def on_block(_):
-        return in_slices(lambda part: all_at_once.wait(), 600, engine.THREAD_WORK)
+        return in_slices(lambda part: all_at_once.wait(), engine.THREAD_WORK, np.arange(600))
 
     assert sorted(np.concatenate(list(in_threads(on_block, [0, 1])))) == list(range(12))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from threading import get_ident
 from typing import Any
 
@@ -18,7 +18,7 @@ from kmeans_spark.core.kernels.simd import PACK
 from kmeans_spark.core.pruning.bounds import Bounds
 
 MOST_DRIFT = 1e4  # in typical distances between centers; past it, float32 bounds are too coarse
-ROW_COLUMNS = 16  # a row's bookkeeping at a center takes as long as this many columns
+OVERHEAD = 16  # a row's bookkeeping at a center takes as long as this many columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +87,13 @@ class CenterIndex:
             return rows, *sparse.search(numbers, rows, self._for_sparse, bounds, packing.scale)
         packed, labels = self._for_dense, np.empty(len(rows), np.int32)
         exact = numbers, codes, frozen(self.centers), self.distance.terms
-        shape = packed.numbers.shape[1], codes.shape[1], packing.groups
+        (k, width), search = self.centers.shape, partial(_search, exact, packed, bounds, fresh)
+        return rows, labels, sum(in_slices(search, (k + PACK) * (width + OVERHEAD), rows, labels))
 
-        def search_part(part: slice) -> int:
-            tile = dense.tile_for(get_ident(), *shape)
-            return dense.search(exact, rows[part], packed, bounds, fresh, tile, labels[part])
 
-        row_work = (len(self.centers) + PACK) * (self.centers.shape[1] + ROW_COLUMNS)
-        return rows, labels, sum(in_slices(search_part, len(rows), row_work))
+def _search(
+    exact: Any, packed: PackedCenters, bounds: Bounds, fresh: bool, rows: Array, labels: Array
+) -> int:
+    cells, categorical = packed.numbers.shape[1], exact[1].shape[1]
+    tile = dense.tile_for(get_ident(), cells, categorical, len(packed.edges) - 1)
+    return dense.search(exact, rows, packed, bounds, fresh, tile, labels)

@@ -63,7 +63,7 @@ class Packing(NamedTuple):
         edges = np.array([group * packs // count for group in range(count + 1)])
         center_in = np.full(packs * PACK, -1, np.int32)
         center_in[:k] = np.arange(k)
-        if groups:
+        if groups and groups > 1:
             shells = 2 if quantized else 0
             center_in[:k] = _neighbors_together(numbers, center_in[:k], edges * PACK, shells)
         group_of = np.zeros(k, np.int32)

@@ -21,7 +21,7 @@ MOST_COLUMNS = 8192  # the error grows with the width, and wider rows are mostly
 STEPS = 32_000  # in a vector's length, so that a cell fits 16 bits and a product 32
 LONGEST = 1e30  # a greater squared length is cut to this, which only brings two vectors nearer
 PROBES = 5  # centers whose nearest neighbor is measured
-CLEARANCE = 30  # errors that must fit between neighbors, or too many rows would be in doubt
+CLEARANCE = 100  # errors that must fit between neighbors, or too many rows would be in doubt
 
 
 def many_and_wide(distance: Distance, k: int, width: int) -> bool:
