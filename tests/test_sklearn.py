@@ -158,3 +158,11 @@ def test_fifty_thousand_clusters_need_no_square_array():
         "max_iter=2).fit_predict(rng.random((200_000, 2))))) == 50_000"
     )
     assert peak_megabytes(code) < 1000
+
+
+def test_a_mask_picks_columns_and_a_series_names_clusters_by_its_index():
+    rows = np.random.default_rng(0).lognormal(size=(60, 3))
+    names = pd.Series({1: "B", 0: "A"})
+    masked = KMeans(2, log=np.array([False, False, True]), cluster_names=names).fit(rows)
+    assert masked.model_id_ == KMeans(2, log=[2]).fit(rows).model_id_
+    assert masked.cluster_names_ == ["A", "B"]

@@ -139,7 +139,8 @@ def _closing_lines(summary: Summary, out: str) -> list[str]:
     rows = counted(summary["rows"] - summary["rows_skipped"], "row")
     lines.append(f"\nCost {summary['cost']:.8g}{ending}, on {rows}.")
     if "k_choice" in summary:
-        lines.append(summary["k_choice"]["text"])
+        others = " and ".join(map(str, summary["k_choice"]["runners_up"]))
+        lines.append(summary["k_choice"]["text"] + (f" Next best: {others}." if others else ""))
     if summary.get("structure"):
         lines.append(f"Structure: {summary['structure']}.")
     if (silhouette := summary.get("scores", {}).get("silhouette")) is not None:

@@ -34,6 +34,11 @@ class Category:
     def _arrow(self) -> pa.Array:
         return pa.array(self.values, pa.string())
 
+    @property
+    def is_flag(self) -> bool:
+        """Whether it holds one value or nothing, as a checkbox does."""
+        return len(self.values) == 2 and "" in self.values
+
     def positions(self, texts: pa.Array, typed: bool) -> Array:
         """Each text's position in `values`, however it spells that value, or -1."""
         positions = np.array(pc.index_in(texts, self._arrow).fill_null(-1))
@@ -182,7 +187,9 @@ class Encoder:
         if self.width > len(self.numeric):
             starts = [at.start for at in spans(self.numeric).values()]
             lacking = np.logical_or.reduceat(lacking, starts, axis=1)
-        gaps = lacking.sum(axis=1) + sum(raw.empty(c.name) for c in self.categorical)
+        gaps = lacking.sum(axis=1) + sum(
+            raw.empty(c.name) for c in self.categorical if not c.is_flag
+        )
         return 2 * gaps <= len(self.names)
 
     def _to_unit_length(

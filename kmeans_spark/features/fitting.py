@@ -21,6 +21,7 @@ from kmeans_spark.features.encoder import Category, Encoder
 from kmeans_spark.features.preparation import Prepared, bend, prepared
 from kmeans_spark.features.survey import Survey
 from kmeans_spark.features.tails import Tails
+from kmeans_spark.features.unsuitable import is_code
 
 MAX_SKIPPED = 0.1  # the default share of rows that may be skipped
 # With this many categorical columns or more, `scale auto` gives each the say of a numeric one.
@@ -200,7 +201,8 @@ class EncoderFit:
         ]
         encoder, scaling = raw.encoder, "none"
         alone = len(self._plain) == len(encoder.names)
-        if recipe.scale == "auto" and (scaled := prepared(columns, found, alone)):
+        codes = [is_code(name, raw.survey) for name in self._plain]
+        if recipe.scale == "auto" and (scaled := prepared(columns, found, alone, codes)):
             found, scaling = scaled, "auto"
         elif not any(column.knee for column in found):
             return raw

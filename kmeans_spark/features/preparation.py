@@ -16,7 +16,8 @@ from kmeans_spark.features.histograms import ROUNDING, Distribution
 from kmeans_spark.features.tails import Tails
 
 TAIL = 0.005  # of the weight lies beyond each end of a column's core, which is scaled to length 1
-WILD = 10.0  # values this many times the middle 90% away are no part of the core, however many
+GROUP = 0.025  # far values with more than this share of the weight are a group, and not errors
+WILD = 10.0  # fewer values, this many times the range of the others away, are no part of the core
 FENCE = 0.25  # of the core: values are clipped this far beyond it
 MILD_SKEW = 0.75  # a tail is compressed down to this skewness; an exponential distribution has 2
 LEAST_KNEE = 0.05  # share of the values; a smaller knee would give the smallest a tail of their own
@@ -83,13 +84,14 @@ def bend(column: Distribution, forced: bool) -> Prepared:
 
 
 def prepared(
-    columns: Sequence[Distribution], bends: Sequence[Prepared], alone: bool
+    columns: Sequence[Distribution], bends: Sequence[Prepared], alone: bool, codes: Sequence[bool]
 ) -> list[Prepared] | None:
     """The bent columns, clipped and scaled. None if they are best left as they are.
 
     That can only be if they are `alone`, with no category or list to be weighed against.
+    A column in `codes` spans no more than a flag, since its differences mean little.
     """
-    found = [_scaled(column, bent) for column, bent in zip(columns, bends, strict=True)]
+    found = [_scaled(*column) for column in zip(columns, bends, codes, strict=True)]
     varied = [at for at, column in enumerate(columns) if len(column.values) > 1]
     reach = np.array([np.ptp(columns[at].values) / np.ptp(_core(columns[at])) for at in varied])
     if not alone or any(bent.knee for bent in bends) or (reach > FAR).any():
@@ -107,20 +109,20 @@ def prepared(
     return found
 
 
-def _scaled(column: Distribution, bent: Prepared) -> Prepared:
+def _scaled(column: Distribution, bent: Prepared, is_code: bool) -> Prepared:
     if len(column.values) == 1:  # every center is at 0, so other values change no label later
         return Prepared(shift=column.values[0])
     low, high = _core(column)
     start, stop = bent.scaled(np.array([low, high]))
     fences = bent.unscaled(np.array([start, stop]) + np.array([-FENCE, FENCE]) * (stop - start))
     off_mode = 1 - column.weights.max() / column.weights.sum()
-    steps = _count(column, low, high) - 1
+    steps = 1 if is_code else _count(column, low, high) - 1
     length = min(1.0, LONGEST_STEP * steps, max(LONGEST_STEP, off_mode / RARE))
     return bent._replace(low=fences[0], high=fences[1], shift=start, scale=(stop - start) / length)
 
 
 def _core(column: Distribution) -> tuple[float, float]:
-    low, high = column.between(0.05)
+    low, high = column.between(GROUP)
     if low < high:
         reach = WILD * (high - low)
         column = column.where((column.values >= low - reach) & (column.values <= high + reach))
@@ -142,7 +144,7 @@ def _skewness(values: Array, weights: Array) -> float:
 
 
 def _has_gap(tail: Distribution) -> bool:
-    """Whether a third of the range is empty, with 5% on each side: two groups, not a tail."""
+    """Whether a third of the range is empty, with a group on each side. That is no tail."""
     below = np.cumsum(tail.weights)[:-1] / tail.weights.sum()
     wide = np.diff(tail.values) > tail.values[-1] / 3
-    return bool((wide & (np.abs(below - 0.5) <= 0.45 + ROUNDING)).any())
+    return bool((wide & (np.abs(below - 0.5) <= 0.5 - GROUP + ROUNDING)).any())

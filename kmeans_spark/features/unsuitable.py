@@ -43,6 +43,9 @@ _PERSON_NAME = re.compile(
     rf"^({_PERSON}|name)$|\b({_PERSON}|full|first|last|middle|given|family|sur|nick|billing"
     r"|shipping|contact|holder|buyer|owner) ?name$"
 )
+CODE_NAME = re.compile(
+    r"(?i)(^|[^a-z])(zip|(zip|post)?code|type|category|class|region|channel|zone|status)$"
+)
 _EMAIL = re.compile(r"[^@\s]@[\w-]+\.\w")
 _ACCOUNT = re.compile(
     r"(?!\d+ ?- ?\d+$)\+?(\(?\d\)?[-. ]{0,2}){9,19}(x\d+)?"  # a phone, card or tax number; no range
@@ -63,6 +66,11 @@ def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.search(name))
 
 
+def is_code(name: str, survey: Survey) -> bool:
+    """Only a name can tell a code from a count or a rating."""
+    return bool(CODE_NAME.search(name)) and not survey.numbers(name).fractional
+
+
 def by_values(name: str, survey: Survey, drops_mostly_empty: bool) -> str | None:
     """For a plain column of numbers or categories."""
     if name in survey.plain:
@@ -71,7 +79,8 @@ def by_values(name: str, survey: Survey, drops_mostly_empty: bool) -> str | None
     elif reason := _of_categories(name, survey.vocabularies[name], survey.rows):
         return reason
     else:
-        gaps = survey.counts(name).get("", 0)
+        counts = survey.counts(name)  # "yes" or nothing is a flag, and has no gaps
+        gaps = counts.get("", 0) if len(counts) > 2 else 0
     return reason or (MOSTLY_EMPTY if drops_mostly_empty and gaps > survey.rows / 2 else None)
 
 

@@ -15,7 +15,7 @@ from kmeans_spark.features.fitting import MAX_SKIPPED, check_skipped
 from kmeans_spark.features.reader import RawBlock
 from kmeans_spark.model.model import Assigned, Model
 
-GAP_GROWTH = 1.5  # a column that often had gaps may have this many times as many
+GAP_GROWTH = 1.5  # a column may have this many times its gaps, if two thirds of its values stay
 
 
 def count_labels(model: Model, label: str, shard: Shard) -> Sum[Counter[tuple[int, str]]]:
@@ -101,8 +101,9 @@ def check_batch(model: Model, assessment: Assessment, max_skipped: float | None)
     counts = [*assessment.gaps, *assessment.empty_cells]
     gaps = dict(zip(encoder.reader().names, counts, strict=True))
     for name, share in zip(encoder.names, encoder.gap_shares, strict=False):
+        expected = min(GAP_GROWTH * share, share + (1 - share) / 3)
         # The last term allows for chance in a small batch.
-        if gaps[name] > rows * (GAP_GROWTH * share + max_skipped) + 2 * rows**0.5:
+        if gaps[name] > rows * (expected + max_skipped) + 2 * rows**0.5:
             raise InputError(
                 f'Column "{name}" is missing in {gaps[name] / rows:.0%} of the rows, against '
                 f"{share:.0%} in training. Correct the input",

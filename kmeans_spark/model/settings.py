@@ -53,7 +53,7 @@ def _pairs(value: Any) -> Any:
 def _by_cluster(value: Any) -> Any:
     """`0=Loyal,1=Lapsed`, or a list in the clusters' order, as a mapping."""
     if not isinstance(value, str):
-        return value if isinstance(value, Mapping) else dict(enumerate(value))
+        return dict(value.items() if hasattr(value, "items") else enumerate(value))
     pairs = [re.fullmatch(r"(\d+) *= *(.*)", item, re.DOTALL) for item in _split(value)]
     if not all(pairs):
         raise ValueError('write each as number=name, as in 0=Loyal,"1=Young, urban"')

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_spark.core.block import Array
+from kmeans_spark.features.unsuitable import CODE_NAME
 
 FEW_VALUES = 3  # a numeric column with no more is a flag or a code, whatever its name
 MOST_CODES = 10_000  # values that are counted in a column that is named like a code
 HEAD_ROWS = 64  # enough to rule out nearly every column of amounts without reading it
-CODE_NAME = re.compile(
-    r"(?i)(^|[^a-z])(zip|(zip|post)?code|type|category|class|region|channel|zone|status)$"
-)
 
 
 @dataclass(frozen=True)

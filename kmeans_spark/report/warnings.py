@@ -8,8 +8,8 @@ from kmeans_spark.core.block import Array, dense
 from kmeans_spark.core.errors import Advice, Message, Setting
 from kmeans_spark.features.preparation import UNLIKE
 from kmeans_spark.features.reader import spans
+from kmeans_spark.features.unsuitable import CODE_NAME
 from kmeans_spark.model.model import Model
-from kmeans_spark.report.category_counts import CODE_NAME
 from kmeans_spark.report.profile import Profile
 from kmeans_spark.report.words import percent, quoted
 

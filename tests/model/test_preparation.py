@@ -108,6 +108,37 @@ def test_one_flag_neither_takes_over_nor_buys_a_cluster(share, kind):
     assert adjusted_rand_score(GROUP, result.labels) > 0.85
 
 
+def test_a_code_does_not_split_the_groups():
+    code = np.random.default_rng(1).integers(1, 9, 900)
+    assert (
+        adjusted_rand_score(GROUP, prepared(shoppers() | {"region_code": code}, "auto").labels)
+        > 0.85
+    )
+
+
+def test_a_far_group_of_a_few_percent_is_not_clipped_away():
+    rng, big = np.random.default_rng(1), np.arange(1000) < 40
+    spend = np.where(big, rng.normal(50_000, 5000, 1000), rng.normal(500, 100, 1000))
+    labels = prepared({"spend": spend, "visits": rng.normal(20, 4, 1000)}).labels
+    assert (labels == labels[0]).tolist() == big.tolist()
+
+
+def test_whole_numbers_do_not_each_get_a_cluster():
+    rng, big = np.random.default_rng(1), np.arange(1000) < 300
+    spend = np.where(big, rng.normal(50_000, 5000, 1000), rng.normal(500, 100, 1000))
+    assert (
+        prepared({"spend": spend, "visits": rng.normal(20, 4, 1000).round()}, "auto").model.k == 2
+    )
+    ratings = prepared(columns(rng.integers(1, 6, (800, 2))), "auto").summary
+    assert ratings["k"] <= 6 and ratings["k_choice"]["method"] == "elbow"
+
+
+def test_a_checkbox_is_a_flag_and_not_a_mostly_empty_column():
+    boxes = {f"p{group}": np.where(group == GROUP, "yes", "") for group in range(3)}
+    result = prepared(boxes | {"age": np.r_[np.nan, np.arange(899) % 50]}, features=[])
+    assert (result.summary["left_out"], result.summary["rows_skipped"]) == ({}, 0)
+
+
 def test_a_wild_value_pulls_no_center_but_is_seen_as_far_out():
     data = columns(blobs(600, 2, 3) * [1, 50])
     before, data["c0"][0] = prepared(data).centers, 1e9
@@ -203,6 +234,15 @@ def test_a_batch_that_lost_a_column_is_refused_by_name(name):
     check(0.05)
     with pytest.raises(InputError, match=f'"{name}" is missing in 60% of the rows, against 0%'):
         check(0.6)
+
+
+def test_a_column_that_had_many_gaps_is_still_missed_when_it_is_gone():
+    data = shoppers()
+    data["spend"][:600] = np.nan
+    model = prepared(data).model
+    raw = model.encoder.reader().read(pa.table(data | {"spend": np.full(900, np.nan)}).to_batches())
+    with pytest.raises(InputError, match='"spend" is missing in 100%'):
+        check_batch(model, Assessment.of(model, raw, model.assign(raw)), None)
 
 
 def test_serial_numbers_with_gaps_are_no_feature_but_dense_measurements_are():

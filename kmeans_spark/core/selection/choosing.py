@@ -15,6 +15,10 @@ from kmeans_spark.core.selection.structure import SLIGHT_MARGIN, SURE_MARGIN, no
 RUNNERS_UP = 2
 LOOK_AHEAD = 3  # a peak is judged against at least this many larger k
 SHARP = 1.5  # a peak this clear needs no other evidence; a poor fit can fake a lesser one
+# On ratings, counts and categories the scores keep rising until each value is a cluster. There, the
+# scores alone make a peak of no more clusters than this.
+FEW_CLUSTERS = 8
+COARSE_COPIES = 10  # rows per distinct value, in a column that counts as such
 ELBOW_TOP = 12  # the elbow moves with the end of the curve, so the end is fixed
 PRICE = 1.2  # at the elbow, one more cluster saves less than this many times the mean saving
 
@@ -71,11 +75,13 @@ def by_peak_or_elbow(
         return at, Choice("elbow", ranking=(1,), cost_of_one=cost_of_one)
     clear, margin = clearness(curve, problem.rows), _margin(problem, sample, favorite)
     peaks = sorted((k for k in clear if clear[k] >= SHARP), key=lambda k: -np.float32(clear[k]))
+    scored_apart = not favorite.cost or (
+        margin >= SURE_MARGIN and (peaks or favorite.k not in clear)
+    )
     if (
         favorite.k in peaks
-        or not favorite.cost
         or (margin >= SLIGHT_MARGIN and clear.get(favorite.k, 0) >= 1)
-        or (margin >= SURE_MARGIN and (peaks or favorite.k not in clear))
+        or (scored_apart and (favorite.k <= FEW_CLUSTERS or not _is_coarse(sample)))
     ):
         peaks.insert(0, favorite.k)
     bends = elbows(curve)
@@ -113,3 +119,12 @@ def _margin(problem: Problem, sample: Sample, scores: Scores) -> float:
     if scores.silhouette is None:
         return np.inf
     return scores.silhouette - noise_silhouette(problem, sample, scores.k)
+
+
+def _is_coarse(sample: Sample) -> bool:
+    """Whether the rows have a category, or a number whose values mostly repeat."""
+    if sample.block.sparse:
+        return False
+    rows = sample.copies.sum() if sample.complete else len(sample.block)
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(sample.block.numbers, axis=0), axis=0), axis=0)
+    return bool(sample.block.codes.size or (distinct < rows / COARSE_COPIES).any())

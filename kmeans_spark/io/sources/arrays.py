@@ -89,6 +89,10 @@ def column_settings(estimator: Any, features: Sequence[str]) -> dict[str, Any]:
         if isinstance(given, str) or not isinstance(given, Collection):
             settings |= {} if given is None else {setting: given}  # for `Settings` to judge
         elif setting != "feature_weights":
+            if len(given) and all(isinstance(item, bool | np.bool_) for item in given):
+                if len(given) != len(features):
+                    raise InputError(Setting(setting), f" as a mask needs {len(features)} values.")
+                given = np.flatnonzero(list(given))
             settings[setting] = [name(column, setting) for column in given]
         elif hasattr(given, "items") or len(given) == len(features):
             pairs = given.items() if hasattr(given, "items") else enumerate(given)
