@@ -48,6 +48,7 @@ __all__ = ["BisectingKMeans", "KMeans", "KMedians", "KModes", "KPrototypes"]
 _AS_SETTINGS = (
     "max_iter",
     "tol",
+    "quick",
     "scale",
     "distance",
     "gamma",
@@ -73,6 +74,7 @@ class _Clusterer(
     max_iter: int = MAX_ITER
     tol: float = 0.0
     random_state: Any = None
+    quick: bool = False
     feature_weights: Any = None
     cluster_names: Any = None
     compute_stability: bool = False
@@ -327,6 +329,7 @@ class KMeans(_Means):
     "auto". `n_clusters` may be "auto" or a range such as "2..12". `log` is "auto", "none" or the
     columns to compress. `feature_weights` is a weight per column, or a dict by name or position.
     `cluster_names` is a list or a dict by number. `compute_stability` sets `stability_`.
+    `quick` gives a good clustering soon, which may be no fixed point.
     """
 
 

@@ -137,6 +137,7 @@ class Settings(Checked):
     )
     gamma: float | None = Field(None, ge=0, description="The weight of a mismatch in k-prototypes.")
     init: str = Field("auto", description="auto, k-means++, random, or a table of centers.")
+    quick: bool = Field(False, description="A good clustering soon, which may be no fixed point.")
     n_init: int = Field(1, ge=1, description="Restarts; the lowest cost wins.")
     max_iter: int = Field(MAX_ITER, ge=0, description="The most center updates.")
     tol: float = Field(0, ge=0, description="Also stop when no center moves further than this.")

@@ -231,6 +231,7 @@ def _plan(settings: Settings, start: Start, model: Model, rows: int) -> Plan:
         earlier=earlier,
         bisecting=settings.bisecting,
         smallest_split=settings.min_split,
+        quick=settings.quick,
         n_init=settings.n_init,
         limits=Limits(settings.max_iter, settings.tol),
         seed=settings.seed % 2**63,

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
+from kmeans_spark import KMeans, sklearn
 from kmeans_spark.core.block import Block
 from kmeans_spark.core.fit import Fitting, Observer, Plan
 from kmeans_spark.core.objectives import Objective
@@ -62,3 +64,14 @@ def test_a_checkpoint_tells_a_quick_plan_from_another():
     plan = Plan(ks=range(2, 3), limits=Limits())
     assert "quick" not in repr(plan)
     assert repr(replace(plan, quick=True)) != repr(plan)
+
+
+def test_every_interface_gives_the_same_quick_fit(cli, spark, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 4)), columns=list("abcd"))
+    frame.to_parquet(tmp_path / "in.parquet")
+    options = "--k", 120, "--quick", "--scale", "none", "--no-report"
+    summary = cli("fit", tmp_path / "in.parquet", *options).summary
+    here = sklearn.KMeans(120, quick=True).fit(frame)
+    there = KMeans(k=120, quick=True, featuresCols=list(frame)).fit(spark.createDataFrame(frame))
+    assert summary["stopped_by"] == "small gain"
+    assert [here.inertia_, there.summary.trainingCost] == pytest.approx([summary["cost"]] * 2)
