@@ -266,7 +266,7 @@ def test_a_model_of_any_interface_predicts_the_same_in_the_others(spark, cli, tm
     table = pd.DataFrame({"kind": rng.choice(["a", "b", "c"], 50), "x": rng.normal(size=50)})
     table.to_csv(tmp_path / "rows.csv", index=False)
     frame = spark.createDataFrame(table)
-    cli("fit", tmp_path / "rows.csv", "--k", 3, "--no-report", out=tmp_path / "cli")
+    cli("fit", tmp_path / "rows.csv", "--k", 3, "--scale", "standard", out=tmp_path / "cli")
     ours.KPrototypes(k=3, featuresCols=["kind", "x"]).fit(frame).save(str(tmp_path / "spark"))
     fitted = in_process.KPrototypes(3).fit(table)
     fitted.save(tmp_path / "sklearn")

@@ -83,11 +83,12 @@ def test_pysparks_errors_warnings_and_reports(spark, caplog):
     with pytest.raises(ValueError, match="another rule with handleInvalid") as in_fit:
         estimator.fit(rows)
     model = estimator.setHandleInvalid("skip").fit(rows)
-    assert "Raise maxIter" in caplog.text and 'handleInvalid="' in caplog.text
+    logged = " ".join(caplog.messages)
+    assert "Raise maxIter" in logged and 'handleInvalid="' in logged
     page = words_of(model.report())
     assert "Raise maxIter" in page and 'scale="' in page
     with pytest.raises(Exception, match="another rule with handleInvalid") as in_transform:
         model.setHandleInvalid("error").transform(rows).collect()
     ours = re.search("InputError: .*", str(in_transform.value))[0]
-    said = " ".join([str(in_fit.value), caplog.text, page, ours])
+    said = " ".join([str(in_fit.value), logged, page, ours])
     assert_own_terms(said, [param.name for param in estimator.params])
