@@ -12,7 +12,6 @@ import numpy as np
 from kmeans_spark.core.block import Array, Block, Centers
 from kmeans_spark.core.init.seeding import by_weight, plus_plus
 from kmeans_spark.core.kernels.nearest import CenterIndex
-from kmeans_spark.core.kernels.products import many_and_wide
 from kmeans_spark.core.lloyd import lloyd
 from kmeans_spark.core.problem import Problem
 from kmeans_spark.core.stopping import Limits, Run, best_of
@@ -33,9 +32,6 @@ SEARCH_WORK = 8e9  # the budget of one search: a second or two
 MOST_WORK = 2e11  # it grows up to this, where it would not pay for USUAL_BREATHS
 RESTART_WORK = 4e6  # where a breath takes less, each patience above 2 adds a fresh start
 SINGLE_ROW_WORK = 1e8  # the budget for moving single rows
-# On wide rows, breaths go on gaining a little each for as long as they are allowed. Past the budget
-# and one breath for every few samples' worth of rows, only a breath of this gain earns another.
-WIDE_GAIN, SAMPLES_PER_BREATH = 5e-3, 3
 
 
 class Breathing:
@@ -47,9 +43,6 @@ class Breathing:
         width = block.numbers.shape[1] + block.codes.shape[1]
         sums = 100 * width + 20 * len(self.objective.distance.levels)
         self.work = (k + 16) * (len(block) * ((4 * stored or width) + 8) + sums) + 2e5
-        wide = not block.sparse and many_and_wide(self.objective.distance, k, width)
-        free = max(SEARCH_WORK / self.work, whole.rows / len(block) / SAMPLES_PER_BREATH)
-        self._free_breaths = free if wide else np.inf
 
     def best(self, effort: float = 1.0) -> Run:
         """Seed and improve. `effort` scales the number of starts and of breaths."""
@@ -67,7 +60,7 @@ class Breathing:
         breaths = int(max(min(effort * affordable, useful), FEWEST_BREATHS))
         current, misses = best, 0
         rough = Limits(ROUGH_ITERATIONS, min_gain=max(ROUGH_GAIN, ROUGH_CLUSTER_GAIN / k))
-        for breath in range(1, breaths + 1):
+        for _ in range(breaths):
             if not depth or not best.cost:
                 break
             grown = lloyd(self.problem, self.breathe_in(current, depth), rough)
@@ -75,10 +68,7 @@ class Breathing:
             # Coming back to the very same optimum is stronger evidence than finding a worse one.
             misses += not current.beats(best, WORTHWHILE)
             misses += not (best.beats(current) or current.beats(best))
-            spent = breath >= self._free_breaths and not current.beats(best, WIDE_GAIN)
             best = current if current.beats(best) else best
-            if spent:
-                break
             if misses >= patience * effort:
                 depth, misses = depth * 3 // 4, 0
         if best.ending != "no label changed":
