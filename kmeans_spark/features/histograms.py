@@ -46,10 +46,6 @@ class Distribution(NamedTuple):
     def where(self, chosen: Array) -> Distribution:
         return Distribution(self.values[chosen], self.weights[chosen])
 
-    def mean_of(self, values: Array) -> float:
-        """Of a function's values, one for each of this distribution's."""
-        return float(values @ self.weights / self.weights.sum())
-
 
 @dataclass(frozen=True)
 class Histograms:
